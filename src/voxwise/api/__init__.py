@@ -1,0 +1,1 @@
+"""One file a verb: the only place where stages are joined."""

@@ -1,0 +1,248 @@
+"""From a table to a cross-validated model and its report."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from voxwise.api.report import write_reports
+from voxwise.core.crops import Crops
+from voxwise.core.errors import InputError, refusal, some
+from voxwise.core.files import write_text
+from voxwise.core.predictions import Predictions, scored
+from voxwise.core.progress import say, track
+from voxwise.core.recipe import Architecture, Preparation, Recipe
+from voxwise.data.audit import Audit, audit
+from voxwise.data.cache import cache_folder
+from voxwise.data.cohorts import open_cohort
+from voxwise.data.confounds import warnings_about
+from voxwise.data.plan import plan_schedule
+from voxwise.data.splits import Splits, make_splits
+from voxwise.evaluation.metrics import score_splits
+from voxwise.inference.device import choose_device, has_bf16
+from voxwise.inference.ensemble import Card, Ensemble
+from voxwise.inference.member import Member
+from voxwise.io.labels import label_key
+from voxwise.io.run import Run, claim, staged, write_json
+from voxwise.io.submissions import write_medmnist_results
+from voxwise.io.text import write_csv
+from voxwise.nets import catalogue
+from voxwise.training.loop import Fold, History, fit, total_epochs
+from voxwise.training.scoring import calibrate
+from voxwise.training.transfer import Transfer, check_same_backbone
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    init: str | Path | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    cache: str | Path | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains on `data` and writes the run to the folder `out`.
+
+    `settings` are the fields of `Recipe`, and outrank those of the named `recipe`. `init` is a run or model to
+    start from. Bad input raises `InputError` before any training.
+    """
+    started, out = time.perf_counter(), Path(out)
+    chosen, hardware = Recipe.read(recipe, **settings), choose_device(device)
+    source = Ensemble.load(init, torch.device("cpu")) if init else None
+    chosen = _with_model_defaults(chosen, source)
+    with claim(out, overwrite):
+        checked = audit(open_cohort(data, chosen, chosen, cache=cache), chosen, cache_folder(cache))
+        crops = checked.require_usable()
+        classes = _ordered_classes(checked.classes, chosen)
+        splits = make_splits(checked.cases, classes, chosen.folds, chosen.split_seed)
+        chosen = _with_schedule(checked.recipe, splits, classes)
+        warnings = warnings_about(checked)
+        _announce(checked, splits, warnings)
+        transfer, inherited = _transfer(source, checked, chosen, classes)
+
+        labels = np.array([classes.index(case.label) for case in checked.cases])
+        members, histories = _fit_folds(checked, crops, labels, splits, chosen, hardware, transfer)
+        logits = _held_out_logits(members, crops, checked.rows, splits, len(classes))
+        calibration, probabilities, predicted = calibrate(logits, labels, splits.split, splits.fold, chosen)
+        card = Card(
+            voxwise=version("voxwise"),
+            classes=classes,
+            architecture=chosen.part(Architecture),
+            preparation=chosen.part(Preparation),
+            calibration=calibration,
+            synthetic=checked.cohort.synthetic,
+            scans=_learned_scans(checked, splits, source),
+        )
+        model = Ensemble(card, members)
+        cases = _cohort_table(checked, splits)
+        table = pd.concat([cases.drop(columns="site"), scored(classes, probabilities, predicted)], axis=1)
+        predictions = Predictions(table[table["split"] != "train"], classes)
+        record = {
+            "data": checked.cohort.name,
+            "benchmark": checked.cohort.benchmark,
+            "invalid": [asdict(problem) for problem in checked.problems],
+            "left_out": [asdict(problem) for problem in checked.cohort.left_out],
+            "warnings": warnings,
+            "init": inherited,
+            "history": histories,
+            "parameters": catalogue.parameter_count(members[0]),
+            "hardware": f"{hardware.type.upper()} in {'bf16' if has_bf16(hardware) else 'fp32'}",
+            "torch": torch.__version__,
+            "minutes": (time.perf_counter() - started) / 60,
+        }
+        with staged(out) as folder:
+            model.save(folder / "model")
+            write_text(folder / "recipe.toml", chosen.to_toml())
+            write_csv(cases, folder / "cohort.csv")
+            write_csv(predictions.table, folder / "predictions.csv")
+            write_json(folder / "metrics.json", score_splits(predictions))
+            write_json(folder / "run.json", record)
+            if checked.cohort.benchmark:
+                write_medmnist_results(
+                    Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name
+                )
+        write_reports(Run(out), model, checked, splits)
+    return Run(out)
+
+
+def _with_model_defaults(recipe: Recipe, source: Ensemble | None) -> Recipe:
+    if source is not None:
+        theirs = source.card.architecture
+        if "model" not in recipe.given() or recipe.model == theirs.model:
+            recipe = Recipe.checked(
+                **theirs.model_dump(exclude={"fusion", "merge"} if recipe.fusion else None) | recipe.given()
+            )
+    recipe = recipe.filled(
+        **catalogue.defaults(recipe), learning_rate=catalogue.entry(recipe.model).learning_rate
+    )
+    if source is not None:
+        check_same_backbone(source.card.architecture, recipe.part(Architecture))
+    return recipe
+
+
+def _ordered_classes(classes: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
+    """Of two classes, the positive one goes last."""
+    if len(classes) > 2 and (recipe.positive or recipe.sensitivity or recipe.threshold == "youden"):
+        raise InputError(
+            f"An operating point needs two classes, and there are {len(classes)}. Group them with --classes."
+        )
+    if recipe.positive is None:
+        return classes
+    if label_key(recipe.positive) not in map(label_key, classes):
+        raise InputError(f"--positive {recipe.positive} is not a class. The classes are {some(classes)}.")
+    return tuple(sorted(classes, key=lambda name: label_key(name) == label_key(str(recipe.positive))))
+
+
+def _with_schedule(recipe: Recipe, splits: Splits, classes: Sequence[str]) -> Recipe:
+    if recipe.keep == "best" and (len(splits.names) > 1 or "val" not in splits.split):
+        raise InputError(
+            "keep = best needs val rows and one fold: under cross-validation it would choose the epoch on the "
+            "cases being scored. Use --keep last."
+        )
+    if (recipe.sensitivity or recipe.threshold == "youden") and not {"cv", "val"} & set(splits.split):
+        raise InputError(
+            "An operating point is fitted on held-out cases. Use several folds, or mark val rows."
+        )
+    recipe = recipe.filled(folds=len(splits.names), positive=classes[1] if len(classes) == 2 else None)
+    return plan_schedule(recipe, len(splits.rows(0)[0]))
+
+
+def _announce(checked: Audit, splits: Splits, warnings: list[str]) -> None:
+    for problem in checked.problems:
+        say(f"Skipped: {checked.cohort.name} {problem}")
+    if checked.cohort.left_out:
+        say(f"{len(checked.cohort.left_out)} rows have no wanted label and are left out.")
+    counts = pd.Series([case.label for case in checked.cases]).value_counts()
+    folds = f"{len(splits.names)} folds by patient" if len(splits.names) > 1 else "the data's own split"
+    say(
+        f"{len(checked.cases)} {'synthetic ' * checked.cohort.synthetic}cases of "
+        f"{len({case.patient for case in checked.cases})} patients "
+        f"({some(f'{count} {name}' for name, count in counts.items())}); {folds}."
+    )
+    for warning in warnings:
+        say(f"Warning: {warning}")
+
+
+def _transfer(
+    source: Ensemble | None, checked: Audit, recipe: Recipe, classes: Sequence[str]
+) -> tuple[Transfer | None, str]:
+    if source is None:
+        return None, ""
+    seen = [
+        case.problem("the run given to --init has learned from this scan.")
+        for case, facts in zip(checked.cases, checked.facts, strict=True)
+        if source.card.scans.keys() & facts.digests
+    ]
+    if seen:
+        way_out = (
+            f"{len(seen)} cases overlap, which would inflate the scores. Start from a run on other patients."
+        )
+        raise refusal(checked.cohort.name, seen[:20], way_out)
+    transfer = Transfer(source, classes)
+    summary = transfer.describe(Member(recipe.part(Architecture), recipe.part(Preparation), len(classes)))
+    say(f"Starting from an earlier model. {summary.capitalize()}.")
+    return transfer, summary
+
+
+def _fit_folds(
+    checked: Audit,
+    crops: Crops,
+    labels: np.ndarray,
+    splits: Splits,
+    recipe: Recipe,
+    device: torch.device,
+    transfer: Transfer | None,
+) -> tuple[list[Member], list[History]]:
+    by_row = np.zeros(len(crops), int)
+    by_row[checked.rows] = labels
+    folds = [
+        Fold(index, crops, by_row, len(checked.classes), *(checked.rows[part] for part in splits.rows(index)))
+        for index in range(len(splits.names))
+    ]
+    say(
+        f"Training {recipe.model} for {recipe.epochs} epochs on {device.type} in {'bf16' if has_bf16(device) else 'fp32'}."
+    )
+    with track("Training", sum(fold.steps(recipe) for fold in folds) * total_epochs(recipe)) as advance:
+        fitted = [
+            fit(fold, recipe, device, advance, partial(transfer.apply, fold=fold.index) if transfer else None)
+            for fold in folds
+        ]
+    return [member for member, _ in fitted], [history for _, history in fitted]
+
+
+def _held_out_logits(
+    members: list[Member], crops: Crops, rows: np.ndarray, splits: Splits, classes: int
+) -> np.ndarray:
+    """A cv case by the member that held it out, a val or test case by all; zeros for a case that only trained."""
+    logits = np.zeros((len(rows), classes))
+    apart = np.isin(splits.split, ["val", "test"])
+    for index, member in enumerate(members):
+        for chosen, share in ((splits.fold == index, 1), (apart, 1 / len(members))):
+            if chosen.any():
+                logits[chosen] += share * member.logits(crops, rows[chosen])
+    return logits
+
+
+def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> dict[str, int | None]:
+    held_out_by: dict[str, int | None] = dict.fromkeys(source.card.scans if source else ())
+    for facts, split, fold in zip(checked.facts, splits.split, splits.fold, strict=True):
+        for digest in facts.digests if split != "test" else ():
+            held_out_by[digest] = int(fold) if split == "cv" else None
+    return dict(sorted(held_out_by.items()))
+
+
+def _cohort_table(checked: Audit, splits: Splits) -> pd.DataFrame:
+    rows = [
+        (case.name, case.patient, case.label, str(split), splits.names[fold] if fold >= 0 else "", case.site)
+        for case, split, fold in zip(checked.cases, splits.split, splits.fold, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["case", "patient", "label", "split", "fold", "site"])

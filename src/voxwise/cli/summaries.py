@@ -1,0 +1,37 @@
+"""What is printed when a command is done."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from voxwise.cli.console import show
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from voxwise.io.run import Run
+
+
+def scores(metrics: dict[str, Any], official: bool = False) -> None:
+    from voxwise.evaluation.metrics import METRIC_NAMES, SPLIT_NAMES, with_interval
+
+    for split, results in metrics.items():
+        show(f"\n{SPLIT_NAMES[split]}, with 95% intervals:")
+        for name in ("auc", "accuracy", "f1", "kappa"):
+            show(f"  {METRIC_NAMES[name]:10}{with_interval(results[name])}")
+        if official:
+            show(f"  Accuracy by MedMNIST's rule {with_interval(results['argmax_accuracy'])}")
+
+
+def run(finished: "Run") -> None:
+    scores(finished.metrics, official=bool(finished.record["benchmark"]))
+    show(f"\nReport: {finished.report}")
+
+
+def rows(table: "pd.DataFrame", verb: str, out: Path | None) -> int:
+    """Names each row that failed, and gives the exit status."""
+    failed = table[table["error"] != ""]
+    for case, error in zip(failed["case"], failed["error"], strict=True):
+        show(f"case {case}: {error}", error=True)
+    if out is not None:
+        show(f"{verb} {len(table) - len(failed)} of {len(table)} cases: {out}")
+    return int(len(failed) > 0)

@@ -1,0 +1,102 @@
+"""What a table says: cases, their files and where their lesions are."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from voxwise.core.errors import Problem
+
+Frame = Literal["lps", "ras", "voxel"]
+Triple = tuple[float, float, float]
+
+SINGLE_PHASE = "image"  # the name of the phase in a table that has only `image`
+SHARED = ""  # the key of a region that serves every phase
+
+_SELECTOR = re.compile(
+    r"#\s*(series|acquisition|echo|b|volume|spacing|segment|point|sheet)\s*=([^#]*)$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file or folder, and which part of it is meant: `path#series=3#b=800`."""
+
+    path: Path
+    selectors: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, cell: str, folder: Path = Path()) -> Self:
+        selectors = []
+        while found := _SELECTOR.search(cell):
+            selectors.append((found[1].lower(), found[2].strip()))
+            cell = cell[: found.start()]
+        path = folder / Path(cell.strip().replace("\\", "/")).expanduser()
+        return cls(path.resolve(), tuple(sorted(selectors)))
+
+    @property
+    def select(self) -> dict[str, str]:
+        return dict(self.selectors)
+
+    def __str__(self) -> str:
+        return str(self.path) + "".join(f"#{key}={value}" for key, value in self.selectors)
+
+
+@dataclass(frozen=True)
+class Mask:
+    source: Source
+    value: str = ""  # a voxel value or a segment's name; blank where the file holds one lesion
+
+
+@dataclass(frozen=True)
+class Box:
+    first: Triple
+    second: Triple
+    frame: Frame
+
+
+@dataclass(frozen=True)
+class Point:
+    position: Triple
+    frame: Frame
+
+
+Region = Mask | Box | Point
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    images: dict[str, Source]  # by phase; an absent phase has no entry
+    regions: dict[str, Region] = field(default_factory=dict)  # by phase, or SHARED
+    row: int = 0
+    patient: str = ""
+    label: str = ""
+    split: str = ""
+    fold: str = ""
+    site: str = ""
+
+    @property
+    def region_kind(self) -> str:
+        """`mask`, `box`, `point` or `whole`: the least informative kind among this case's regions."""
+        kinds = {type(region).__name__.lower() for region in self.regions.values()}
+        return next((kind for kind in ("point", "box", "mask") if kind in kinds), "whole")
+
+    def problem(self, cause: object) -> Problem:
+        return Problem(self.row, self.name, str(cause))
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The readable rows of a table, with an account of all the others."""
+
+    name: str
+    phases: tuple[str, ...]
+    classes: tuple[str, ...]
+    cases: tuple[Case, ...]
+    problems: tuple[Problem, ...] = ()  # rows that cannot be used as they are
+    left_out: tuple[Problem, ...] = ()  # rows that are not wanted: no label, or outside --classes
+    arrays: bool = False  # bare arrays with a split of their own, not scans with a geometry
+    symmetric: bool = False  # known to keep their class under any flip or turn
+    benchmark: str = ""  # the official MedMNIST name, for an official file
+    synthetic: bool = False

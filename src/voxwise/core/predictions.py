@@ -1,0 +1,57 @@
+"""Scored cases: what every statistic is computed from."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A table of `case, patient, label, split, fold, predicted, p_<class>...`, with its classes' order."""
+
+    table: pd.DataFrame
+    classes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> Self:
+        columns = [name for name in table.columns if name.startswith("p_")]
+        return cls(table.astype(dict.fromkeys(columns, float)), tuple(name[2:] for name in columns))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.table[[f"p_{name}" for name in self.classes]].to_numpy(float)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(self.table["label"])
+
+    @property
+    def predicted(self) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(self.table["predicted"])
+
+    @property
+    def patients(self) -> np.ndarray:
+        """Each case's patient, numbered from 0."""
+        return pd.factorize(self.table["patient"], sort=True)[0]
+
+    def by(self, column: str) -> dict[str, "Predictions"]:
+        groups = self.table.groupby(column, sort=True)
+        return {str(key): Predictions(rows.reset_index(drop=True), self.classes) for key, rows in groups}
+
+    def headline(self) -> tuple[str, "Predictions"]:
+        """The split whose score speaks for the run: test, else cross-validation, else the tuning data."""
+        splits = self.by("split")
+        name = next(name for name in ("test", "cv", "val") if name in splits)
+        return name, splits[name]
+
+
+def scored(classes: tuple[str, ...], probabilities: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
+    """The columns `predicted, p_<class>...`."""
+    table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes], dtype=float)
+    table.insert(0, "predicted", [classes[index] for index in predicted])
+    return table

@@ -1,0 +1,276 @@
+"""Every setting of a run. Flags, TOML files and help all come from these models.
+
+`None` means automatic. Training resolves each one from the data and writes the result to `recipe.toml`.
+"""
+
+import math
+import tomllib
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from voxwise.core import limits
+from voxwise.core.errors import InputError
+
+
+def _listed(value: Any) -> Any:
+    """Lets Python callers give one string, or a dict, where the command line repeats a flag."""
+    if isinstance(value, dict):
+        return [
+            f"{key}={','.join(map(str, item)) if isinstance(item, list | tuple) else item}"
+            for key, item in value.items()
+        ]
+    return [str(value)] if isinstance(value, str | Path) else value
+
+
+Repeated = Annotated[list[str], BeforeValidator(_listed)]
+Size = Annotated[int, Field(ge=1)]
+Length = Annotated[float, Field(gt=0)]
+Amount = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Part = TypeVar("Part", bound="Settings")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            lines = [
+                f"{item['loc'][0]}: {'no such setting' if item['type'] == 'extra_forbidden' else item['msg']}"
+                for item in error.errors()
+            ]
+            raise InputError("These settings cannot be used:\n" + "\n".join(lines)) from None
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+    def filled(self, **automatic: Any) -> Self:
+        """These settings, with each that is still automatic taken from `automatic`."""
+        chosen = {name: value for name, value in automatic.items() if getattr(self, name) is None}
+        return self.checked(**(self.given() | chosen))
+
+    def part(self, kind: type[Part]) -> Part:
+        return kind(**self.model_dump(include=set(kind.model_fields)))
+
+
+class Columns(Settings):
+    """Where a table keeps each role. A value is a column's name or a template such as `{id}/t2.nii.gz`."""
+
+    case: str | None = None
+    """The unique name of each case."""
+    patient: str | None = None
+    """The patient. One patient's rows never straddle a split."""
+    label: str | None = None
+    """The class."""
+    image: Repeated = []
+    """The scan. Repeat as PHASE=... for several phases."""
+    mask: Repeated = []
+    """The lesion's segmentation. PHASE=... gives one phase its own, as for points and boxes."""
+    mask_value: str | None = None
+    """The lesion's value or segment name in the mask: a column, a template or a constant."""
+    point: Repeated = []
+    """A 3D Slicer point file, which names its own frame."""
+    point_lps: Repeated = []
+    """The lesion's centre, 'x y z' in LPS millimetres (DICOM, ITK)."""
+    point_ras: Repeated = []
+    """The lesion's centre in RAS millimetres (NIfTI)."""
+    point_voxel: Repeated = []
+    """The lesion's centre as voxel indices, from 0."""
+    box_lps: Repeated = []
+    """Two opposite corners, 'x y z x y z', in LPS millimetres."""
+    box_ras: Repeated = []
+    """Two opposite corners in RAS millimetres."""
+    box_voxel: Repeated = []
+    """The first and the last voxel of the box, from 0."""
+    split: str | None = None
+    """Each row's part: train, val or test."""
+    fold_column: str | None = None
+    """Each row's cross-validation fold."""
+    site: str | None = None
+    """The hospital or scanner."""
+    classes: Repeated = []
+    """Group label values as NAME=VALUE,VALUE, once a class. Other rows are left out and counted."""
+    skip_invalid: bool = False
+    """Leave out rows that cannot be read, and list them, rather than stopping."""
+
+
+class Preparation(Settings):
+    """How a case becomes a tensor. Triples are (D, H, W): along the body, front to back, right to left."""
+
+    phases: Annotated[list[str] | None, BeforeValidator(_listed)] = None
+    """The phases to use, as a,b. Default: all."""
+    modality: Literal["ct", "mr", "other"] | None = None
+    """Default: from the headers or the voxel values."""
+    region: Literal["lesion", "whole"] | None = None
+    """Classify a marked lesion, or the whole scan. Default: lesion, where the table marks any."""
+    crop: Literal["fixed", "box"] = "fixed"
+    """Cut the same millimetres around every lesion, or stretch each phase's box to the crop."""
+    shape: tuple[Size, Size, Size] | None = None
+    """The network's input in voxels."""
+    crop_shape: tuple[Size, Size, Size] | None = None
+    """The stored crop: the input, and a border for augmentation."""
+    spacing: tuple[Length, Length, Length] | None = None
+    """The voxel size of a fixed crop, in mm."""
+    box_margin: tuple[Amount, Amount, Amount] = (2, 16, 16)
+    """Scan voxels added on each side of a box crop."""
+    intensity: Literal["cohort", "zscore", "minmax", "fixed"] | None = None
+    """One scale fitted to the training cases (CT), each crop by itself (MR: zscore), or a fixed one."""
+    intensity_scale: tuple[float, Length] = (0, 1)
+    """The offset and divisor of fixed intensities."""
+    measurements: Literal["mask", "box", "none"] | None = None
+    """Give the network the lesion's size. Default: only where every training row has that region."""
+    align: bool = True
+    """Correct breathing between phases that share a region."""
+
+    @field_validator("phases")
+    @classmethod
+    def _split_at_commas(cls, phases: list[str] | None) -> list[str] | None:
+        return [name.strip() for item in phases or [] for name in item.split(",") if name.strip()] or None
+
+    @field_validator("shape", "crop_shape")
+    @classmethod
+    def _within_limit(cls, shape: tuple[int, int, int] | None) -> tuple[int, int, int] | None:
+        if shape and math.prod(shape) > limits.CROP_VOXELS:
+            raise ValueError(f"more than {limits.CROP_VOXELS:,} voxels")
+        return shape
+
+
+class Architecture(Settings):
+    """Which network. A model refuses an option that it does not have."""
+
+    model: str = "auto"
+    """A name from `voxwise models`. snn-NAME shares that backbone across phases."""
+    width: Annotated[float, Field(gt=0, le=8)] = 1.0
+    """A factor on every layer's channels. 0.25 suits a CPU."""
+    fusion: Literal["channels", "siamese", "separate"] | None = None
+    """Phases as channels, through one shared backbone, or through one backbone each."""
+    merge: Literal["apsm", "concat", "recurrent"] | None = None
+    """How the phases' features are joined. concat is the ablation without APSM."""
+    branches: Literal["both", "cnn", "transformer"] | None = None
+    """DR-Former's branches."""
+    bcim: bool | None = None
+    """DR-Former's cross-resolution gates."""
+    attention: Literal["grid", "window", "reduction", "pyramid", "cam", "self", "none"] | None = None
+    """DR-Former: grid, window, reduction or pyramid. CdTransformer and the ResNets: cam or self."""
+    feed_forward: Literal["idfn", "ffn"] | None = None
+    """The second half of a CdTransformer block."""
+    convolution: Literal["3d", "2.5d", "acs", "dynamic"] | None = None
+    """ResNets: 3d, 2.5d or acs. DR-Former: 3d, or dynamic for kernels conditioned on the phase."""
+
+
+class Augmentation(Settings):
+    """Random changes to training cases."""
+
+    flips: bool | None = None
+    """Mirror along each axis. Default: for lesions, not for whole scans, whose class may be a side."""
+    turns: bool | None = None
+    """Swap axes that have the same size and spacing. Default: as for flips."""
+    rotation: Annotated[float, Field(ge=0, le=180)] | None = None
+    """The largest rotation in the axial plane, in degrees."""
+    tilt: Annotated[float, Field(ge=0, le=180)] | None = None
+    """The largest rotation out of the axial plane, in degrees."""
+    zoom: Share = 0.1
+    """The largest change of scale."""
+    shift: Share = 0.06
+    """The largest shift, as a share of the input."""
+    noise: Amount = 0.0
+    """The standard deviation of added Gaussian noise, in scaled intensities."""
+    erasing: Share = 0.0
+    """The chance that a random box is blanked."""
+    phase_dropout: Share = 0.1
+    """The chance that each phase is hidden. One always stays."""
+
+
+class Schedule(Settings):
+    """How the network is fitted and validated."""
+
+    folds: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Folds by patient. Default: 5, or one model where the table has val rows."""
+    epochs: Size | None = None
+    """Passes over the training cases."""
+    batch: Annotated[int, Field(ge=2)] | None = None
+    """Cases a step."""
+    optimizer: Literal["adamw", "adam"] = "adamw"
+    """adam adds the weight decay to the gradient."""
+    learning_rate: Length | None = None
+    """The peak learning rate."""
+    weight_decay: Amount = 0.05
+    """Applies to kernels and matrices."""
+    decay: Literal["cosine", "steps", "constant"] = "cosine"
+    """steps: a tenth at half, and again at three quarters, of the epochs."""
+    warmup: Share = 0.15
+    """The share of training over which the learning rate rises."""
+    label_smoothing: Share = 0.05
+    """The share of each target that is spread over all classes."""
+    gradient_clip: Amount = 1.0
+    """The largest gradient norm. 0 turns clipping off."""
+    keep: Literal["last", "best"] = "last"
+    """Which epoch's weights. best is by AUC on val rows, and needs them."""
+    cccl: Literal["off", "pretrain", "joint"] = "off"
+    """Class-consistent contrastive learning: before cross-entropy (the paper), or beside it."""
+    cccl_epochs: Size | None = None
+    """Epochs of CcCL pre-training. Default: a quarter of the epochs."""
+    cccl_temperature: Length = 0.2
+    """The temperature of the contrastive loss."""
+    cccl_weight: Length = 0.2
+    """The contrastive loss's weight beside cross-entropy."""
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Seeds the weights, batches and augmentation."""
+    split_seed: Annotated[int, Field(ge=0)] = 0
+    """Seeds the folds, so that runs with different seeds stay paired."""
+
+
+class Decision(Settings):
+    """How probabilities become a predicted class."""
+
+    positive: str | None = None
+    """Of two classes, the one to detect."""
+    threshold: Literal["prevalence", "youden", "half"] = "prevalence"
+    """The operating point's rule, fitted on held-out training predictions."""
+    sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Set the operating point to find this share of positive cases."""
+
+
+class Recipe(Decision, Schedule, Augmentation, Architecture, Preparation, Columns):
+    """All settings of a run, under one flat set of names."""
+
+    @classmethod
+    def read(cls, recipe: str | Path | None, **overrides: Any) -> Self:
+        """A shipped recipe or a TOML file, with `overrides` on top."""
+        return cls.checked(**({} if recipe is None else read_toml(recipe, "recipes")) | overrides)
+
+    def to_toml(self) -> str:
+        sections = []
+        for kind in reversed(Recipe.__bases__):
+            values = self.model_dump(include=set(kind.model_fields), exclude_none=True)  # type: ignore[attr-defined]
+            kept = {name: value for name, value in values.items() if value != []}
+            sections.append(f"# {kind.__name__}\n{tomli_w.dumps(kept)}")
+        return "\n".join(sections)
+
+
+def read_toml(name: str | Path, shelf: str) -> dict[str, Any]:
+    """A TOML file that ships in the package's folder `shelf`, or the user's own."""
+    shipped = {
+        item.name.removesuffix(".toml"): item for item in (resources.files("voxwise") / shelf).iterdir()
+    }
+    file = shipped.get(str(name), Path(name))
+    if not file.is_file():
+        raise InputError(f"{name} is neither a file nor one of the {shelf}: {', '.join(sorted(shipped))}.")
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{name} is not valid TOML: {error}.") from None

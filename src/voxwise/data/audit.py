@@ -1,0 +1,168 @@
+"""Reading a whole cohort before any training: every problem at once, and the crops of the rows that have none."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from voxwise.core import limits
+from voxwise.core.cohort import Case, Cohort
+from voxwise.core.crops import Crops
+from voxwise.core.errors import InputError, Problem, refusal, some
+from voxwise.core.progress import say
+from voxwise.core.recipe import Preparation, Recipe
+from voxwise.data import plan
+from voxwise.data.cache import Cache
+from voxwise.data.prepare import Cut, Facts, cut
+from voxwise.data.splits import split_problems, with_patients
+from voxwise.data.workers import each_case
+from voxwise.io.arrays import forget_archive
+
+_MODALITY_VOTERS = 25
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`cases`, `facts` and `rows` run in step; `crops` is indexed by `rows`."""
+
+    cohort: Cohort
+    recipe: Recipe  # with its preparation and augmentation resolved
+    problems: list[Problem]
+    cases: list[Case] = field(default_factory=list)
+    facts: list[Facts] = field(default_factory=list)
+    crops: Crops | None = None
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    surveys: dict[str, plan.Survey] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        present = {case.label for case in self.cases}
+        return tuple(name for name in self.cohort.classes if name in present)
+
+    def require_usable(self) -> Crops:
+        """Refuses the cohort, for all its faults together, unless the user has chosen to skip bad rows."""
+        skipping = self.recipe.skip_invalid and self.cases
+        fault = class_fault(self.cohort.classes if self.recipe.classes else self.classes, self.cases)
+        if self.problems and not skipping:
+            count = len({(problem.row, problem.case) for problem in self.problems})
+            way_out = (
+                f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."
+            )
+            raise refusal(self.cohort.name, self.problems, f"{way_out}\n{fault if self.cases else ''}")
+        if fault or self.crops is None:
+            raise InputError(f"{self.cohort.name}: {fault}")
+        return self.crops
+
+
+def class_fault(classes: Sequence[str], cases: Sequence[Case]) -> str:
+    if empty := sorted(set(classes) - {case.label for case in cases}):
+        return f"No usable row has the class {some(empty)}. Check the values given to --classes."
+    if len(classes) < 2:
+        found = f"only one class, {classes[0]}" if classes else "no labelled case"
+        return f"There is {found}. A classifier needs at least two classes."
+    if len(classes) > limits.CLASSES:
+        return f"There are {len(classes)} different labels; the limit is {limits.CLASSES}. Is that the label column?"
+    return ""
+
+
+def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
+    kept = Cache(None if cohort.arrays else cache)
+    problems, surveys, readable = list(cohort.problems), {}, []
+    for case, result in each_case(cohort.cases, plan.survey, kept, "Reading headers"):
+        if isinstance(result, Problem):
+            problems.append(result)
+        else:
+            surveys[case.name] = result
+            readable.append(case)
+    if not readable:
+        return Audit(cohort, recipe, problems)
+
+    # Training rows go first, so that they alone decide the modality.
+    training = [case for case in readable if case.split not in ("val", "test")] or readable
+    readable.sort(key=lambda case: case.split in ("val", "test"))
+    recipe = plan.plan_geometry(recipe, cohort, training, [surveys[case.name] for case in training])
+    cuts = _cuts(readable, recipe, kept, problems)
+    voters = list(itertools.islice(cuts, min(_MODALITY_VOTERS, len(training))))
+    if not voters:
+        return Audit(cohort, recipe, problems, surveys=surveys)
+    recipe = plan.plan_intensity(
+        recipe, [phase.modality for _, item in voters for phase in item.facts.phases.values()]
+    )
+    cases, facts, crops = _store(itertools.chain(voters, cuts), recipe, cache, problems)
+    forget_archive()
+
+    cases, shared = with_patients(cases, [set() if cohort.benchmark else item.digests for item in facts])
+    problems += shared + split_problems(cases)
+    failed = {problem.case for problem in shared + split_problems(cases)}
+    order = {case.name: index for index, case in enumerate(cohort.cases)}
+    rows = sorted(
+        (row for row, case in enumerate(cases) if case.name not in failed),
+        key=lambda row: order[cases[row].name],
+    )
+    say(describe(recipe))
+    return Audit(
+        cohort,
+        recipe,
+        problems,
+        [cases[row] for row in rows],
+        [facts[row] for row in rows],
+        crops,
+        np.array(rows, int),
+        surveys,
+    )
+
+
+def describe(settings: Preparation) -> str:
+    modality = {"ct": "CT", "mr": "MR", "other": "not CT or MR"}[str(settings.modality)]
+    scale = {
+        "cohort": "one intensity scale for all cases and phases",
+        "zscore": "each crop standardised by itself",
+        "minmax": "each crop scaled to [0, 1]",
+        "fixed": "a fixed intensity scale",
+    }[str(settings.intensity)]
+    size = f" of {' x '.join(f'{step:g}' for step in settings.spacing)} mm" if settings.spacing else ""
+    return (
+        f"Modality: {modality} (set with --modality); {scale}. "
+        f"Input: {' x '.join(map(str, settings.shape or ()))} voxels{size}, "
+        f"{'around each lesion' if settings.region == 'lesion' else 'of the whole scan'}."
+    )
+
+
+def _cuts(
+    cases: list[Case], recipe: Recipe, cache: Cache, problems: list[Problem]
+) -> Iterator[tuple[Case, Cut]]:
+    for case, result in each_case(
+        cases, partial(cut, settings=recipe.part(Preparation)), cache, "Cutting crops"
+    ):
+        if isinstance(result, Problem):
+            problems.append(result)
+        else:
+            yield case, result
+
+
+def _store(
+    cuts: Iterator[tuple[Case, Cut]], settings: Preparation, folder: Path, problems: list[Problem]
+) -> tuple[list[Case], list[Facts], Crops | None]:
+    """Streams the crops into one memory-mapped file, which has no name and so vanishes with the process."""
+    cases, facts, present, measurements = [], [], [], []
+    with tempfile.TemporaryFile(dir=folder) as file:
+        for case, item in cuts:
+            try:
+                crop = item.tensor(settings)
+            except InputError as error:
+                problems.append(case.problem(error))
+                continue
+            file.write(crop.voxels.data)
+            cases.append(case)
+            facts.append(item.facts)
+            present.append(crop.present)
+            measurements.append(crop.measurements)
+        if not cases:
+            return [], [], None
+        file.flush()
+        voxels = np.memmap(file, np.float16, "r", shape=(len(cases), *crop.voxels.shape[1:]))
+    return cases, facts, Crops(voxels, np.concatenate(present), np.concatenate(measurements))

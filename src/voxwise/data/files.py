@@ -1,0 +1,106 @@
+"""The files of a few cases, each opened once, and the lesion that they put in each phase."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxwise.core.cohort import SHARED, Case, Mask, Source
+from voxwise.core.errors import InputError
+from voxwise.core.scan import Scan
+from voxwise.data.cache import Cache, Entry
+from voxwise.data.lesion import Lesion, from_coordinates, without_strays
+from voxwise.io.masks import read_mask
+from voxwise.io.scans import open_scan, stamp
+
+
+@dataclass(frozen=True)
+class Located:
+    scan: Scan  # as stored
+    lesion: Lesion | None
+    reference: str  # the phase that the lesion was marked on
+
+
+class Files:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._scans: dict[Source, Scan] = {}
+
+    def scan(self, source: Source) -> Scan:
+        if source not in self._scans:
+            self._scans[source] = open_scan(source)
+        return self._scans[source]
+
+    def locate(self, case: Case) -> dict[str, Located]:
+        """Every phase's scan and lesion. Reports all of the case's faults together."""
+        scans, masks, faults = {}, {}, []
+        for phase, source in case.images.items():
+            try:
+                scans[phase] = self.scan(source)
+            except InputError as error:
+                faults.append(str(error))
+        for phase, region in case.regions.items():
+            try:
+                if isinstance(region, Mask):
+                    masks[phase] = self._mask(region)
+            except InputError as error:
+                faults.append(str(error))
+        if faults:
+            raise InputError(" ".join(dict.fromkeys(faults)))
+        if not case.regions:
+            return {phase: Located(scan, None, phase) for phase, scan in scans.items()}
+
+        marked = {key: _marked(case, key, scans, masks.get(key)) for key in case.regions}
+        fallback = marked.get(SHARED) or next(iter(marked.values()))
+        located = {phase: Located(scan, *marked.get(phase, fallback)) for phase, scan in scans.items()}
+        for phase, place in located.items():
+            if place.lesion is not None and not place.scan.grid.contains(place.lesion.centre):
+                centre = ", ".join(f"{number:.1f}" for number in place.lesion.centre)
+                raise InputError(
+                    f"the lesion, at RAS ({centre}) mm, lies outside {case.images[phase]}. "
+                    "Check that the region belongs to this scan and has kept its origin and orientation."
+                )
+        return located
+
+    def _mask(self, region: Mask) -> Scan:
+        def make() -> Entry:
+            mask, strays = without_strays(read_mask(region, self.scan))
+            return {"voxels": mask.array, "affine": mask.affine}, {"strays": strays}
+
+        arrays, facts = self.cache.get(lambda: (stamp(region.source), region.value), make)
+        note = f"{facts['strays']} mask voxels far from the main lesion were left out"
+        return Scan.of(arrays["voxels"], arrays["affine"], notes=(note,) if facts["strays"] else ())
+
+
+def case_stamp(case: Case) -> list[object]:
+    """Changes whenever the case's regions or any of its files do."""
+    sources = [
+        *case.images.values(),
+        *(region.source for region in case.regions.values() if isinstance(region, Mask)),
+    ]
+    return [list(case.images), case.regions, *map(stamp, sources)]
+
+
+def _marked(case: Case, key: str, scans: dict[str, Scan], mask: Scan | None) -> tuple[Lesion, str]:
+    """A region as a lesion, and the phase that it was marked on."""
+    region, phase = case.regions[key], key or next(iter(scans))
+    if isinstance(region, Mask):
+        assert mask is not None
+        on_lattice = [name for name, scan in scans.items() if _shares_lattice(mask, scan)]
+        return Lesion(mask.grid.corners, mask), key or (on_lattice or [phase])[0]
+    grid = scans[phase].grid
+    if (
+        key == SHARED
+        and region.frame == "voxel"
+        and not all(grid.matches(scan.grid) for scan in scans.values())
+    ):
+        raise InputError(
+            "its phases are on different grids, so voxel indices are ambiguous. "
+            f"Say whose they are with a suffix on the column, such as _voxel_{phase}."
+        )
+    return from_coordinates(region, grid, case.images[phase]), phase
+
+
+def _shares_lattice(mask: Scan, scan: Scan) -> bool:
+    indices = scan.grid.to_index(mask.grid.to_world(np.vstack([np.zeros(3), np.eye(3)])))
+    steps = np.abs(indices[1:] - indices[0]).sum(axis=1)
+    return np.allclose(indices, indices.round(), atol=0.02) and np.allclose(steps, 1, atol=0.02)

@@ -1,0 +1,81 @@
+"""Where a mask, box or point puts the lesion, in millimetres."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from voxwise.core.cohort import Box, Frame, Point
+from voxwise.core.errors import InputError
+from voxwise.core.grid import LPS_TO_RAS, Grid, corners
+from voxwise.core.scan import Scan
+
+_SAME_LESION_MM = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    corners: np.ndarray  # (8, 3) in RAS mm; all the same for a point
+    mask: Scan | None = None
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.corners.mean(axis=0)
+
+    @property
+    def edges(self) -> np.ndarray:
+        """The box's three lengths in mm, shortest first, so that they survive flips and turns."""
+        return np.sort(np.linalg.norm(self.corners[[1, 2, 4]] - self.corners[0], axis=1))
+
+    def measurements(self) -> np.ndarray:
+        """Log lengths and, for a mask, log volume."""
+        sizes = list(self.edges)
+        if self.mask is not None:
+            sizes.append(self.mask.array.sum() * abs(np.linalg.det(self.mask.affine[:3, :3])))
+        return np.log1p(sizes)
+
+
+def without_strays(mask: Scan) -> tuple[Scan, int]:
+    """The largest connected piece and those close to it, and the number of voxels left out."""
+    mask = mask.upright()
+    pieces, count = ndimage.label(mask.array, np.ones((3, 3, 3)))
+    boxes = np.array([[(axis.start, axis.stop) for axis in box] for box in ndimage.find_objects(pieces)])
+    sizes = np.bincount(pieces[mask.array], minlength=count + 1)[1:]
+    main = boxes[sizes.argmax()]
+    apart = np.maximum(boxes[..., 0] - main[:, 1], main[:, 0] - boxes[..., 1]).clip(0) * mask.grid.spacing
+    near = np.linalg.norm(apart, axis=1) <= _SAME_LESION_MM + 1e-3
+    low, high = boxes[near, :, 0].min(axis=0), boxes[near, :, 1].max(axis=0)
+    kept = np.append(False, near)[pieces[tuple(map(slice, low, high))]]
+    return Scan.of(kept, mask.grid.window(low, kept.shape).affine), int(sizes[~near].sum())
+
+
+def from_coordinates(region: Point | Box, grid: Grid, scan_name: object) -> Lesion:
+    """Refuses a region whose centre is outside the scan, saying in which frame it would be inside."""
+    lesion = _in_frame(region, region.frame, grid)
+    if grid.contains(lesion.centre):
+        return lesion
+    kind = "point" if isinstance(region, Point) else "box"
+    numbers = region.position if isinstance(region, Point) else region.first + region.second
+    frames: tuple[Frame, ...] = ("lps", "ras", "voxel")
+    hints = [
+        f" Read as {frame.upper()} it lies inside; if that is what you meant, name the column {kind}_{frame}."
+        for frame in frames
+        if grid.contains(_in_frame(region, frame, grid).centre)
+    ]
+    raise InputError(
+        f"{kind}_{region.frame} ({', '.join(f'{number:g}' for number in numbers)}) lies outside {scan_name}."
+        + ("".join(hints) or " It does so in every frame; check that it belongs to this scan.")
+    )
+
+
+def _in_frame(region: Point | Box, frame: Frame, grid: Grid) -> Lesion:
+    if isinstance(region, Point):
+        box = corners(region.position, region.position)
+    else:
+        reach = 0.5 if frame == "voxel" else 0  # a voxel box includes both of its corner voxels
+        box = corners(
+            np.minimum(region.first, region.second) - reach, np.maximum(region.first, region.second) + reach
+        )
+    if frame == "voxel":
+        return Lesion(grid.to_world(box))
+    return Lesion(box @ LPS_TO_RAS[:3, :3] if frame == "lps" else box)

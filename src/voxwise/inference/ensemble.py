@@ -1,0 +1,106 @@
+"""A trained model, and its folder: versioned JSON beside safetensors, with no pickle, patient id or path."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ValidationError
+
+from voxwise.core.crops import Crops
+from voxwise.core.errors import InputError
+from voxwise.core.files import atomic, write_text
+from voxwise.core.recipe import Architecture, Preparation
+from voxwise.evaluation.calibration import Calibration
+from voxwise.inference.device import place
+from voxwise.inference.member import Member
+
+FORMAT = 1
+
+
+class Card(BaseModel):
+    """`model.json`: everything but the weights."""
+
+    format: int = FORMAT
+    voxwise: str
+    classes: tuple[str, ...]
+    architecture: Architecture
+    preparation: Preparation
+    calibration: Calibration
+    synthetic: bool = False
+    scans: dict[
+        str, int | None
+    ] = {}  # digests of the scans that it learned from, and the member that held each out
+    weights: list[str] = []  # each member's SHA-256
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    card: Card
+    members: list[Member]
+
+    def logits(self, crops: Crops, rows: np.ndarray) -> np.ndarray:
+        return np.mean([member.logits(crops, rows) for member in self.members], axis=0)
+
+    def save(self, folder: Path) -> None:
+        digests = []
+        for index, member in enumerate(self.members):
+            tensors = {name: tensor.cpu().contiguous() for name, tensor in member.state_dict().items()}
+            stored = safetensors.torch.save(tensors)
+            digests.append(hashlib.sha256(stored).hexdigest())
+            with atomic(folder / f"fold-{index}.safetensors") as scratch:
+                scratch.write_bytes(stored)
+        write_text(
+            folder / "model.json", self.card.model_copy(update={"weights": digests}).model_dump_json(indent=1)
+        )
+
+    @classmethod
+    def load(cls, run: str | Path, device: torch.device) -> Self:
+        """From a run's folder, or from its `model` folder wherever that has been moved."""
+        folder = model_folder(run)
+        card = read_card(folder)
+        members = []
+        for index, digest in enumerate(card.weights):
+            file = folder / f"fold-{index}.safetensors"
+            stored = file.read_bytes() if file.is_file() else b""
+            if hashlib.sha256(stored).hexdigest() != digest:
+                raise InputError(f"{file} is missing or damaged: its checksum is not the one in model.json.")
+            with torch.random.fork_rng([]):  # building a network draws weights; the caller's seed is not ours
+                member = Member(card.architecture, card.preparation, len(card.classes))
+            try:
+                member.load_state_dict(safetensors.torch.load(stored))
+            except RuntimeError:
+                raise InputError(f"{file} does not fit the network that model.json describes.") from None
+            place(member, device)
+            members.append(member.eval())
+        return cls(card, members)
+
+
+def model_folder(run: str | Path) -> Path:
+    for folder in (Path(run), Path(run) / "model"):
+        if (folder / "model.json").is_file():
+            return folder
+    raise InputError(f"{run} is neither a finished run nor its model folder: it has no model.json.")
+
+
+def read_card(folder: Path) -> Card:
+    file = folder / "model.json"
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > FORMAT:
+            raise InputError(
+                f"{file} is in format {stored['format']}, from a newer voxwise. Upgrade to open it."
+            )
+        card = Card.model_validate(stored)
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{file} is damaged: {str(error).splitlines()[0]}") from None
+    settings = card.preparation
+    if not (
+        card.weights and settings.phases and settings.shape and settings.crop_shape and settings.measurements
+    ):
+        raise InputError(f"{file} is damaged: its weights or its input are not described.")
+    return card

@@ -1,0 +1,1 @@
+"""Public data sets and hospital exports, each turned into a table of cases."""

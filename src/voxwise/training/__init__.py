@@ -1,0 +1,1 @@
+"""Batches, augmentation, objectives and the loop."""

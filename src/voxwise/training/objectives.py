@@ -1,0 +1,65 @@
+"""What training minimises: cross-entropy, CcCL (CdTransformer, section 3.2), or both."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from voxwise.core.recipe import Schedule
+from voxwise.inference.member import Batch
+from voxwise.nets.classifier import Classifier
+
+
+def shuffle_slices(voxels: Tensor, random: np.random.Generator) -> Tensor:
+    """CcCL's positives: each case with its slices reordered along one random axis, alike in every phase."""
+    shuffled = []
+    for case, axis in zip(voxels, random.integers(1, 4, len(voxels)).tolist(), strict=True):
+        shuffled.append(
+            case.index_select(axis, torch.from_numpy(random.permutation(case.shape[axis])).to(case.device))
+        )
+    return torch.stack(shuffled)
+
+
+def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """InfoNCE whose negatives are the samples of other classes only. (B, E), (B, E), (B,) -> the mean loss.
+
+    Originals and shuffled copies both serve as anchors and as negatives. The positive is in the denominator,
+    so a batch of one class has a loss of zero.
+    """
+    views, labels = F.normalize(torch.cat([z, z_positive]).float(), dim=1), labels.repeat(2)
+    positive = (views * views.roll(len(z), 0)).sum(dim=1, keepdim=True)
+    negatives = (views @ views.T).masked_fill(labels[:, None] == labels, -torch.inf)
+    return -(torch.cat([positive, negatives], dim=1) / temperature).log_softmax(dim=1)[:, 0].mean()
+
+
+class Objective(nn.Module):
+    """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL."""
+
+    def __init__(
+        self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float
+    ) -> None:
+        super().__init__()
+        self.network, self.schedule = network, schedule
+        self.supervised, self.contrastive = supervised, contrastive
+        if contrastive:
+            width = network.neck.channels
+            self.projection = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64))
+
+    def forward(self, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
+        voxels, present, measurements = batch
+        if self.contrastive:
+            voxels, present = torch.cat([voxels, shuffle_slices(voxels, random)]), present.repeat(2, 1)
+        embedding = self.network.embed(self.network.encode(voxels, present), present)
+        loss = embedding.new_zeros((), dtype=torch.float32)
+        if self.supervised:
+            logits = self.network.head(embedding[: len(labels)], measurements)
+            loss = loss + self.supervised * F.cross_entropy(
+                logits, labels, label_smoothing=self.schedule.label_smoothing
+            )
+        if self.contrastive:
+            with torch.autocast(voxels.device.type, enabled=False):
+                z, z_positive = self.projection(embedding.float()).chunk(2)
+                loss = loss + self.contrastive * cccl_loss(
+                    z, z_positive, labels, self.schedule.cccl_temperature
+                )
+        return loss
