@@ -7,6 +7,14 @@ from voxwise.core.errors import InputError
 
 # Imported on first use, so that `voxwise --help` does not wait for PyTorch.
 _HOMES = {
+    "check": "api.check",
+    "compare": "api.compare",
+    "evaluate": "api.evaluate",
+    "explain": "api.explain",
+    "import_dicom": "api.importing",
+    "import_lidc": "api.importing",
+    "import_lld_mmri": "api.importing",
+    "study": "api.study",
     "create_model": "nets.catalogue",
     "demo": "api.demo",
     "load": "api.predict",

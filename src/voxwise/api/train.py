@@ -1,8 +1,7 @@
 """From a table to a cross-validated model and its report."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,27 +11,28 @@ import numpy as np
 import pandas as pd
 import torch
 
-from voxwise.api.report import write_reports
+from voxwise.api.report import report
+from voxwise.api.results import announce_exclusions, cohort_table, write_results
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError, refusal, some
 from voxwise.core.files import write_text
-from voxwise.core.predictions import Predictions, scored
 from voxwise.core.progress import say, track
 from voxwise.core.recipe import Architecture, Preparation, Recipe
 from voxwise.data.audit import Audit, audit
 from voxwise.data.cache import cache_folder
 from voxwise.data.cohorts import open_cohort
-from voxwise.data.confounds import warnings_about
+from voxwise.data.confounds import Caution, warnings_about
+from voxwise.data.features import baseline_features, uniform_region
 from voxwise.data.plan import plan_schedule
 from voxwise.data.splits import Splits, make_splits
-from voxwise.evaluation.metrics import score_splits
+from voxwise.evaluation import methods
+from voxwise.evaluation.baseline import Baseline
 from voxwise.inference.device import choose_device, has_bf16
 from voxwise.inference.ensemble import Card, Ensemble
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
-from voxwise.io.run import Run, claim, staged, write_json
+from voxwise.io.run import Run, claim, staged
 from voxwise.io.submissions import write_medmnist_results
-from voxwise.io.text import write_csv
 from voxwise.nets import catalogue
 from voxwise.training.loop import Fold, History, fit, total_epochs
 from voxwise.training.scoring import calibrate
@@ -61,7 +61,8 @@ def train(
     chosen = _with_model_defaults(chosen, source)
     with claim(out, overwrite):
         checked = audit(open_cohort(data, chosen, chosen, cache=cache), chosen, cache_folder(cache))
-        crops = checked.require_usable()
+        crops = checked.require_readable()
+        checked.require_classes()
         classes = _ordered_classes(checked.classes, chosen)
         splits = make_splits(checked.cases, classes, chosen.folds, chosen.split_seed)
         chosen = _with_schedule(checked.recipe, splits, classes)
@@ -71,46 +72,50 @@ def train(
 
         labels = np.array([classes.index(case.label) for case in checked.cases])
         members, histories = _fit_folds(checked, crops, labels, splits, chosen, hardware, transfer)
-        logits = _held_out_logits(members, crops, checked.rows, splits, len(classes))
-        calibration, probabilities, predicted = calibrate(logits, labels, splits.split, splits.fold, chosen)
+        logits = _held_out_logits(
+            splits, len(classes), lambda fold, cases: members[fold].logits(crops, checked.rows[cases])
+        )
+        calibration, scores = calibrate(logits, labels, splits.split, splits.fold, chosen)
+        baseline, logits = _baseline(checked, labels, splits)
+        baseline_calibration, baseline_scores = calibrate(logits, labels, splits.split, splits.fold, chosen)
         card = Card(
             voxwise=version("voxwise"),
             classes=classes,
             architecture=chosen.part(Architecture),
             preparation=chosen.part(Preparation),
             calibration=calibration,
+            baseline=baseline,
+            baseline_calibration=baseline_calibration,
+            folds=splits.names,
             synthetic=checked.cohort.synthetic,
             scans=_learned_scans(checked, splits, source),
         )
         model = Ensemble(card, members)
-        cases = _cohort_table(checked, splits)
-        table = pd.concat([cases.drop(columns="site"), scored(classes, probabilities, predicted)], axis=1)
-        predictions = Predictions(table[table["split"] != "train"], classes)
+        cohort = cohort_table(checked).assign(
+            split=splits.split, fold=np.append(splits.names, "")[splits.fold]
+        )
         record = {
-            "data": checked.cohort.name,
-            "benchmark": checked.cohort.benchmark,
-            "invalid": [asdict(problem) for problem in checked.problems],
-            "left_out": [asdict(problem) for problem in checked.cohort.left_out],
-            "warnings": warnings,
             "init": inherited,
-            "history": histories,
             "parameters": catalogue.parameter_count(members[0]),
             "hardware": f"{hardware.type.upper()} in {'bf16' if has_bf16(hardware) else 'fp32'}",
             "torch": torch.__version__,
             "minutes": (time.perf_counter() - started) / 60,
+            "history": histories,
         }
         with staged(out) as folder:
             model.save(folder / "model")
             write_text(folder / "recipe.toml", chosen.to_toml())
-            write_csv(cases, folder / "cohort.csv")
-            write_csv(predictions.table, folder / "predictions.csv")
-            write_json(folder / "metrics.json", score_splits(predictions))
-            write_json(folder / "run.json", record)
+            write_results(folder, checked, cohort, classes, scores, baseline_scores, warnings, **record)
             if checked.cohort.benchmark:
                 write_medmnist_results(
                     Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name
                 )
-        write_reports(Run(out), model, checked, splits)
+        text = [
+            methods.preparation(chosen),
+            methods.training(chosen, record),
+            methods.validation(chosen, set(splits.split)),
+        ]
+        report(Run(out), model, checked, " ".join(text))
     return Run(out)
 
 
@@ -156,11 +161,8 @@ def _with_schedule(recipe: Recipe, splits: Splits, classes: Sequence[str]) -> Re
     return plan_schedule(recipe, len(splits.rows(0)[0]))
 
 
-def _announce(checked: Audit, splits: Splits, warnings: list[str]) -> None:
-    for problem in checked.problems:
-        say(f"Skipped: {checked.cohort.name} {problem}")
-    if checked.cohort.left_out:
-        say(f"{len(checked.cohort.left_out)} rows have no wanted label and are left out.")
+def _announce(checked: Audit, splits: Splits, warnings: list[Caution]) -> None:
+    announce_exclusions(checked)
     counts = pd.Series([case.label for case in checked.cases]).value_counts()
     folds = f"{len(splits.names)} folds by patient" if len(splits.names) > 1 else "the data's own split"
     say(
@@ -220,16 +222,30 @@ def _fit_folds(
 
 
 def _held_out_logits(
-    members: list[Member], crops: Crops, rows: np.ndarray, splits: Splits, classes: int
+    splits: Splits, classes: int, score: Callable[[int, np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """A cv case by the member that held it out, a val or test case by all; zeros for a case that only trained."""
-    logits = np.zeros((len(rows), classes))
+    """A cv case by the fold that held it out, a val or test case by all; zeros for a case that only trained."""
+    logits = np.zeros((len(splits.split), classes))
     apart = np.isin(splits.split, ["val", "test"])
-    for index, member in enumerate(members):
-        for chosen, share in ((splits.fold == index, 1), (apart, 1 / len(members))):
-            if chosen.any():
-                logits[chosen] += share * member.logits(crops, rows[chosen])
+    for fold in range(len(splits.names)):
+        for cases, share in ((splits.fold == fold, 1), (apart, 1 / len(splits.names))):
+            if cases.any():
+                logits[cases] += share * score(fold, cases)
     return logits
+
+
+def _baseline(checked: Audit, labels: np.ndarray, splits: Splits) -> tuple[Baseline, np.ndarray]:
+    """The baseline fitted on all training cases, and its held-out logits on the network's folds."""
+    region = uniform_region(checked)
+    features = baseline_features(checked, region)
+
+    def fitted(rows: np.ndarray) -> Baseline:
+        return Baseline.fit(region, features[rows], labels[rows])
+
+    logits = _held_out_logits(
+        splits, len(checked.classes), lambda fold, cases: fitted(splits.rows(fold)[0]).logits(features[cases])
+    )
+    return fitted(np.isin(splits.split, ["train", "cv"])), logits
 
 
 def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> dict[str, int | None]:
@@ -238,11 +254,3 @@ def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> d
         for digest in facts.digests if split != "test" else ():
             held_out_by[digest] = int(fold) if split == "cv" else None
     return dict(sorted(held_out_by.items()))
-
-
-def _cohort_table(checked: Audit, splits: Splits) -> pd.DataFrame:
-    rows = [
-        (case.name, case.patient, case.label, str(split), splits.names[fold] if fold >= 0 else "", case.site)
-        for case, split, fold in zip(checked.cases, splits.split, splits.fold, strict=True)
-    ]
-    return pd.DataFrame(rows, columns=["case", "patient", "label", "split", "fold", "site"])

@@ -60,6 +60,21 @@ def demo(
     )
 
 
+@app.command(sort_key=1)
+def check(
+    data: Data,
+    /,
+    *,
+    out: Out,
+    recipe: RecipeName = None,
+    cache: CacheFolder = None,
+    table: Table = None,
+    crop: Crop = None,
+) -> int:
+    """List every problem in a table and its scans, and draw the crops."""
+    return summaries.check(voxwise.check(data, out, recipe=recipe, cache=cache, **given(table, crop)))
+
+
 @app.command(sort_key=2)
 def train(
     data: Data,
@@ -105,6 +120,126 @@ def predict(
     if out is None or data is None:
         show_table(result.drop(columns="error").round(4))
     return summaries.rows(result, "Predicted", out)
+
+
+@app.command(sort_key=4)
+def evaluate(
+    run: RunPath,
+    data: Data,
+    /,
+    *,
+    out: Out,
+    distinct_patients: Annotated[
+        bool, Parameter(negative=(), help="Ids shared with training belong to other people.")
+    ] = False,
+    overwrite: Overwrite = False,
+    device: Device = None,
+    cache: CacheFolder = None,
+    table: Table = None,
+) -> None:
+    """Test a frozen model on new patients."""
+    summaries.run(
+        voxwise.evaluate(
+            run,
+            data,
+            out,
+            distinct_patients=distinct_patients,
+            overwrite=overwrite,
+            device=device,
+            cache=cache,
+            **given(table),
+        )
+    )
+
+
+@app.command(sort_key=5)
+def explain(
+    run: RunPath,
+    data: MaybeData = None,
+    /,
+    *,
+    out: Out,
+    target: Annotated[str | None, Parameter(name="--class", help="Default: the predicted class.")] = None,
+    against: Annotated[Path | None, Parameter(help="Set this run's maps beside them.")] = None,
+    overwrite: Overwrite = False,
+    device: Device = None,
+    table: Table = None,
+) -> int:
+    """Write Grad-CAM heat maps that overlay the scans, and each phase's effect."""
+    result = voxwise.explain(
+        run, data, out, target=target, against=against, overwrite=overwrite, device=device, **given(table)
+    )
+    return summaries.rows(result, "Explained", out)
+
+
+@app.command(sort_key=6)
+def compare(*runs: Annotated[Path, Parameter(help="Runs or external tests.")], out: Out) -> None:
+    """Test whether runs on the same cases differ."""
+    from voxwise.api.compare import readable
+
+    show_table(readable(voxwise.compare(runs, out)))
+    show(f"\nP-values are after Holm's correction. Page: {out / 'comparison.html'}")
+
+
+@app.command(sort_key=7)
+def study(
+    name: Annotated[str, Parameter(help="A shipped study or a TOML file.")],
+    data: Data,
+    /,
+    *,
+    out: Out,
+    recipe: RecipeName = None,
+    seeds: Annotated[list[int] | None, Parameter(consume_multiple=True, help="Such as 0 1 2.")] = None,
+    device: Device = None,
+    cache: CacheFolder = None,
+    table: Table = None,
+    crop: Crop = None,
+    network: Network = None,
+    random: Random = None,
+    fitting: Fitting = None,
+    deciding: Deciding = None,
+) -> None:
+    """Train a grid of settings on shared folds, and write one table. Run it again to resume."""
+    settings = given(table, crop, network, random, fitting, deciding)
+    voxwise.study(name, data, out, recipe=recipe, seeds=seeds, device=device, cache=cache, **settings)
+    show(f"\n{(out / 'study.md').read_text(encoding='utf-8')}\nCSV, Markdown and LaTeX: {out}")
+
+
+importing = App(name="import", help="Turn a PACS export or a public data set into a table.", sort_key=8)
+app.command(importing)
+
+
+@importing.command
+def dicom(
+    folder: Path,
+    /,
+    *,
+    out: Out,
+    phase: Annotated[
+        list[str] | None, Parameter(help="NAME=PATTERN, once a phase: arterial='*art*'.")
+    ] = None,
+    labels: Annotated[Path | None, Parameter(help="Your label sheet, joined by patient.")] = None,
+    patient: Annotated[str | None, Parameter(help="The sheet's patient column.")] = None,
+    label: Annotated[str | None, Parameter(help="The sheet's label column.")] = None,
+    overwrite: Overwrite = False,
+) -> int:
+    """A PACS export: a row for each study, with series assigned to phases."""
+    table = voxwise.import_dicom(
+        folder, out, phase=phase, labels=labels, patient=patient, label=label, overwrite=overwrite
+    )
+    return summaries.imported(table, out)
+
+
+@importing.command
+def lld_mmri(folder: Path, /, *, out: Out, overwrite: Overwrite = False) -> int:
+    """LLD-MMRI, in any of its three layouts."""
+    return summaries.imported(voxwise.import_lld_mmri(folder, out, overwrite=overwrite), out)
+
+
+@importing.command
+def lidc(folder: Path, /, *, out: Out, overwrite: Overwrite = False) -> int:
+    """LIDC-IDRI from TCIA, with consensus masks."""
+    return summaries.imported(voxwise.import_lidc(folder, out, overwrite=overwrite), out)
 
 
 @app.command(sort_key=10)

@@ -4,10 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from voxwise.cli.console import show
+from voxwise.core.cohort import UNSETTLED
+from voxwise.core.errors import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from voxwise.api.check import Check
     from voxwise.io.run import Run
 
 
@@ -35,3 +38,28 @@ def rows(table: "pd.DataFrame", verb: str, out: Path | None) -> int:
     if out is not None:
         show(f"{verb} {len(table) - len(failed)} of {len(table)} cases: {out}")
     return int(len(failed) > 0)
+
+
+def check(result: "Check") -> int:
+    for row, case, cause in result.problems.itertuples(index=False):
+        show(Problem(row, case, cause) if case else cause)
+    for warning in result.warnings:
+        show(f"Warning: {warning}")
+    show(f"{result.summary} See {result.page}")
+    return int(len(result.problems) > 0)
+
+
+def imported(table: "pd.DataFrame", out: Path) -> int:
+    unsettled = [
+        Problem(row, cells["case"], f"{column} is to be settled: {cell}")
+        for row, cells in enumerate(table.to_dict("records"), 2)
+        for column, cell in cells.items()
+        if cell.startswith(UNSETTLED)
+    ]
+    for problem in unsettled:
+        show(problem)
+    show(
+        f"Wrote {len(table)} rows to {out}."
+        + f" Settle the {len(unsettled)} cells that begin with {UNSETTLED}." * bool(unsettled)
+    )
+    return int(bool(unsettled))

@@ -1,10 +1,20 @@
 """Cases as a network takes them."""
 
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 MEASUREMENT_COUNT = {"none": 0, "box": 3, "mask": 4}
+
+
+Voxels = TypeVar("Voxels", bound=Any)
+
+
+def centre(voxels: Voxels, shape: tuple[int, ...]) -> Voxels:
+    """The central `shape` of an array's or a tensor's last three axes."""
+    starts = [(have - want) // 2 for have, want in zip(voxels.shape[-3:], shape, strict=True)]
+    return voxels[..., *(slice(start, start + want) for start, want in zip(starts, shape, strict=True))]
 
 
 @dataclass(frozen=True)

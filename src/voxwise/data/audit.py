@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -43,34 +43,34 @@ class Audit:
         present = {case.label for case in self.cases}
         return tuple(name for name in self.cohort.classes if name in present)
 
-    def require_usable(self) -> Crops:
-        """Refuses the cohort, for all its faults together, unless the user has chosen to skip bad rows."""
-        skipping = self.recipe.skip_invalid and self.cases
-        fault = class_fault(self.cohort.classes if self.recipe.classes else self.classes, self.cases)
-        if self.problems and not skipping:
+    def require_readable(self) -> Crops:
+        """Refuses all bad rows together, unless the user has chosen to skip them."""
+        if self.problems and not (self.recipe.skip_invalid and self.cases):
             count = len({(problem.row, problem.case) for problem in self.problems})
             way_out = (
                 f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."
             )
-            raise refusal(self.cohort.name, self.problems, f"{way_out}\n{fault if self.cases else ''}")
-        if fault or self.crops is None:
-            raise InputError(f"{self.cohort.name}: {fault}")
+            raise refusal(self.cohort.name, self.problems, way_out)
+        if self.crops is None or not self.cases:
+            raise InputError(f"{self.cohort.name} has no row with a wanted label.")
         return self.crops
 
-
-def class_fault(classes: Sequence[str], cases: Sequence[Case]) -> str:
-    if empty := sorted(set(classes) - {case.label for case in cases}):
-        return f"No usable row has the class {some(empty)}. Check the values given to --classes."
-    if len(classes) < 2:
-        found = f"only one class, {classes[0]}" if classes else "no labelled case"
-        return f"There is {found}. A classifier needs at least two classes."
-    if len(classes) > limits.CLASSES:
-        return f"There are {len(classes)} different labels; the limit is {limits.CLASSES}. Is that the label column?"
-    return ""
+    def require_classes(self) -> None:
+        if self.recipe.classes and (empty := set(self.cohort.classes) - set(self.classes)):
+            raise InputError(
+                f"No usable row has the class {some(sorted(empty))}. Check the values given to --classes."
+            )
+        if len(self.classes) < 2:
+            found = f"only one class, {self.classes[0]}" if self.classes else "no labelled case"
+            raise InputError(f"{self.cohort.name} has {found}. A classifier needs at least two classes.")
 
 
 def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     kept = Cache(None if cohort.arrays else cache)
+    if len(cohort.classes) > limits.CLASSES:
+        raise InputError(
+            f"{cohort.name} has {len(cohort.classes)} different labels; the limit is {limits.CLASSES}. Is that the label column?"
+        )
     problems, surveys, readable = list(cohort.problems), {}, []
     for case, result in each_case(cohort.cases, plan.survey, kept, "Reading headers"):
         if isinstance(result, Problem):
@@ -104,6 +104,10 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
         key=lambda row: order[cases[row].name],
     )
     say(describe(recipe))
+    if noted := [cases[row].name for row in rows if facts[row].notes]:
+        say(
+            f"{len(noted)} cases were aligned or mended in reading ({some(noted, 3)}); `voxwise check` shows how."
+        )
     return Audit(
         cohort,
         recipe,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import pandas as pd
 from scipy import stats
@@ -14,7 +15,16 @@ _SIGNIFICANCE = 0.01
 _NOTABLE_ASSOCIATION = 0.2  # Cramér's V
 
 
-def warnings_about(checked: Audit) -> list[str]:
+@dataclass(frozen=True)
+class Caution:
+    text: str
+    cases: str = ""  # kept apart, since a report for sharing must not name them
+
+    def __str__(self) -> str:
+        return self.text + self.cases
+
+
+def warnings_about(checked: Audit) -> list[Caution]:
     phases = checked.cohort.phases
     factors: dict[str, Callable[[Case], str]] = {
         "The site": lambda case: case.site or "no site",
@@ -24,7 +34,11 @@ def warnings_about(checked: Audit) -> list[str]:
         ),
     }
     found = [_predicts_label(name, factor, checked.cases) for name, factor in factors.items()]
-    return [warning for warning in [*found, _out_of_order(checked), _rare_classes(checked.cases)] if warning]
+    cautions = [Caution(text) for text in [*found, _rare_classes(checked.cases)] if text]
+    if odd := _out_of_order(checked):
+        text = f"Acquisition times are out of order in {len(odd)} places, so phases may be swapped."
+        cautions.append(Caution(text, f" They are: {some(odd, 40)}."))
+    return cautions
 
 
 def _predicts_label(name: str, factor: Callable[[Case], str], cases: list[Case]) -> str:
@@ -44,7 +58,7 @@ def _predicts_label(name: str, factor: Callable[[Case], str], cases: list[Case])
     return f"{name} predicts the label (Cramér's V {strength:.2f}, p = {p:.1g}; {some(levels, 6)}). A model may learn that and not the disease."
 
 
-def _out_of_order(checked: Audit) -> str:
+def _out_of_order(checked: Audit) -> list[str]:
     """Cases in which two phases were acquired in the opposite order to that of most cases."""
     orders = {}
     for case, facts in zip(checked.cases, checked.facts, strict=True):
@@ -52,14 +66,13 @@ def _out_of_order(checked: Audit) -> str:
         orders[case.name] = [(a, b) for a in times for b in times if times[a] < times[b]]
     usual = Counter(pair for pairs in orders.values() for pair in pairs)
     rank = checked.cohort.phases.index
-    odd = [
+    return [
         f"{name} ({a} before {b})"
         for name, pairs in orders.items()
         for a, b in pairs
         # Where the cohort is evenly divided, the table's own order decides.
         if (usual[b, a], rank(a)) > (usual[a, b], rank(b)) or _stage(a) > _stage(b) > 0
     ]
-    return f"Acquisition times are out of order, so phases may be swapped: {some(odd, 40)}." if odd else ""
 
 
 def _stage(phase: str) -> int:

@@ -31,6 +31,8 @@ class PhaseFacts:
     shift: list[float]  # the correction for breathing, in RAS mm
     mean: float  # the stored intensity in the mask, or in a sphere at the centre
     centre_mean: float  # always in the sphere
+    level: float  # the whole crop's mean
+    spread: float  # and its standard deviation
     notes: list[str]
 
 
@@ -38,6 +40,15 @@ class PhaseFacts:
 class Facts:
     phases: dict[str, PhaseFacts]
     sizes: list[float]  # the lesion's measurements; empty for a point or a whole scan
+
+    @property
+    def notes(self) -> list[str]:
+        named = len(self.phases) > 1
+        return [
+            f"{name}: {note}" if named else note
+            for name, phase in self.phases.items()
+            for note in phase.notes
+        ]
 
     @property
     def digests(self) -> set[str]:
@@ -141,6 +152,8 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
                 shift.tolist(),
                 mean,
                 centre_mean,
+                float(np.nanmean(voxels)),
+                float(np.nanstd(voxels)),
                 notes,
             )
         )

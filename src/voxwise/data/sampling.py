@@ -86,3 +86,14 @@ def check_no_gap(scan: Scan, grid: Grid) -> None:
         along = grid.corners @ gap.normal
         if along.min() < gap.end and along.max() > gap.start:
             raise InputError(f"slices are missing {gap}, which the crop crosses. Export the series again")
+
+
+def paint(heat: Scan, grid: Grid) -> np.ndarray:
+    """A small map with values from 0 to 1 on a whole scan's grid, as bytes; zero beyond the map."""
+    reach = grid.to_index(heat.grid.corners)
+    low = np.clip(np.floor(reach.min(axis=0)), 0, np.array(grid.shape) - 1).astype(int)
+    high = np.clip(np.ceil(reach.max(axis=0)) + 1, low + 1, grid.shape).astype(int)
+    painted = np.zeros(grid.shape, np.uint8, order="F")
+    values, _ = resample(heat, grid.window(low, high - low))
+    painted[tuple(map(slice, low, high))] = (255 * np.nan_to_num(values)).round().clip(0, 255)
+    return painted

@@ -15,6 +15,7 @@ from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError
 from voxwise.core.files import atomic, write_text
 from voxwise.core.recipe import Architecture, Preparation
+from voxwise.evaluation.baseline import Baseline
 from voxwise.evaluation.calibration import Calibration
 from voxwise.inference.device import place
 from voxwise.inference.member import Member
@@ -31,6 +32,9 @@ class Card(BaseModel):
     architecture: Architecture
     preparation: Preparation
     calibration: Calibration
+    baseline: Baseline
+    baseline_calibration: Calibration
+    folds: tuple[str, ...]
     synthetic: bool = False
     scans: dict[
         str, int | None
@@ -45,6 +49,11 @@ class Ensemble:
 
     def logits(self, crops: Crops, rows: np.ndarray) -> np.ndarray:
         return np.mean([member.logits(crops, rows) for member in self.members], axis=0)
+
+    def held_out(self, digests: set[str]) -> list[Member]:
+        """The member that did not train on these scans, where they are training scans; otherwise all."""
+        folds = {self.card.scans.get(digest) for digest in digests}
+        return [self.members[fold] for fold in folds if fold is not None][:1] or self.members
 
     def save(self, folder: Path) -> None:
         digests = []

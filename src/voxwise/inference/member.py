@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import MEASUREMENT_COUNT, Crops
+from voxwise.core.crops import MEASUREMENT_COUNT, Crops, centre
 from voxwise.core.recipe import Architecture, Preparation
 from voxwise.nets.catalogue import build
 
@@ -12,12 +12,6 @@ Batch = tuple[Tensor, Tensor, Tensor]  # voxels, present, measurements
 
 _SCALE_CASES = 256
 _BATCH_VOXELS = 2**19
-
-
-def centre(voxels: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The central `shape` of the last three axes."""
-    starts = [(have - want) // 2 for have, want in zip(voxels.shape[-3:], shape, strict=True)]
-    return voxels[..., *(slice(start, start + want) for start, want in zip(starts, shape, strict=True))]
 
 
 class Member(nn.Module):
@@ -45,8 +39,8 @@ class Member(nn.Module):
         )
         samples = []
         for row in rows[:: -(-len(rows) // _SCALE_CASES)]:
-            voxels = centre(torch.from_numpy(crops.voxels[row][crops.present[row]]), part).flatten()
-            samples.append(voxels[:: len(voxels) // 8192 | 1].float().numpy())
+            voxels = centre(crops.voxels[row][crops.present[row]], part).ravel()
+            samples.append(voxels[:: len(voxels) // 8192 | 1].astype(np.float32))
         values = np.concatenate(samples)
         scale = [np.nanmean(values), np.nanstd(values) or 1.0, np.nanpercentile(values, 0.5)]
         self.intensity.copy_(torch.tensor(scale))
@@ -73,3 +67,12 @@ class Member(nn.Module):
                 voxels, present, measurements = self.inputs(crops.take(rows[start : start + size]))
                 parts.append(self.network(centre(voxels, self.shape), present, measurements).cpu())
         return torch.cat(parts).double().numpy()
+
+    def phase_weights(self, case: Crops) -> np.ndarray | None:
+        """APSM's weight for each phase of one case, averaged over branches; None for a network without APSM."""
+        voxels, present, _ = self.eval().inputs(case)
+        with torch.no_grad():
+            weights = self.network.phase_weights(
+                self.network.encode(centre(voxels, self.shape), present), present
+            )
+        return torch.cat(list(weights.values())).mean(dim=0).cpu().numpy() if weights else None

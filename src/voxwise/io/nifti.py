@@ -87,12 +87,15 @@ def _stream(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.") from None
 
 
-def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, description: str = "") -> None:
+def write_nifti(
+    path: Path, array: np.ndarray, affine: np.ndarray, description: str = "", slope: float = 1
+) -> None:
     """Writes `.nii.gz` with both sform and qform, since viewers differ in which they read."""
     image = nibabel.Nifti1Image(array, affine)
     image.set_qform(affine, code="scanner")
     image.set_sform(affine, code="scanner")
     image.header.set_xyzt_units("mm")
+    image.header.set_slope_inter(slope, 0)
     image.header["descrip"] = description
     with atomic(path) as scratch:
         scratch.write_bytes(igzip.compress(image.to_bytes(), compresslevel=1, mtime=0))

@@ -20,7 +20,7 @@ from voxwise.io.text import read_csv
 # What training writes, and so all that --overwrite may remove.
 _OWN = (
     *("model", "recipe.toml", "predictions.csv", "metrics.json", "cohort.csv", "run.json"),
-    *("report.html", "report-shareable.html", "figures", "medmnist"),
+    *("report.html", "report-shareable.html", "figures", "medmnist", "baseline.csv", "metrics-by-site.json"),
 )
 _LOCK, _STAGING = ".lock", ".staging"
 
@@ -47,6 +47,12 @@ class Run:
     @property
     def predictions(self) -> pd.DataFrame:
         return Predictions.of(read_csv(self._file("predictions.csv"))).table
+
+    @property
+    def baseline(self) -> pd.DataFrame | None:
+        """The plain baseline's predictions, in the same form; None where it could not be scored."""
+        file = self.path / "baseline.csv"
+        return Predictions.of(read_csv(file)).table if file.is_file() else None
 
     @property
     def cohort(self) -> pd.DataFrame:

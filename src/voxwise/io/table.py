@@ -9,7 +9,19 @@ from pathlib import Path
 from typing import cast
 
 from voxwise.core import limits
-from voxwise.core.cohort import SHARED, SINGLE_PHASE, Box, Case, Cohort, Frame, Mask, Point, Region, Source
+from voxwise.core.cohort import (
+    SHARED,
+    SINGLE_PHASE,
+    UNSETTLED,
+    Box,
+    Case,
+    Cohort,
+    Frame,
+    Mask,
+    Point,
+    Region,
+    Source,
+)
 from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
@@ -17,8 +29,6 @@ from voxwise.io import roles
 from voxwise.io.labels import class_names, label_key
 from voxwise.io.markups import is_markups, read_point
 from voxwise.io.sheet import Sheet, key, read_sheet
-
-UNSETTLED = "??"  # how `import dicom` marks a cell that the user has to decide
 
 _SPLITS = {
     **dict.fromkeys(("train", "training", "cv"), "train"),
@@ -39,13 +49,14 @@ def read_table(
         raise InputError(
             f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label."
         )
-    names = class_names((layout.get("label", row) for row in sheet.rows.values()), columns.classes)
+    labels = (layout.get("label", row) for row in sheet.rows.values())
+    names = class_names((label for label in labels if not label.startswith(UNSETTLED)), columns.classes)
 
     cases, problems, left_out = [], [], []
     for number, row in sheet.rows.items():
         name = layout.get("case", row) or f"row-{number}"
         label = layout.get("label", row)
-        if labelled and label_key(label) not in names:
+        if labelled and label_key(label) not in names and not label.startswith(UNSETTLED):
             left_out.append(
                 Problem(number, name, f"label {label} is outside --classes" if label else "no label")
             )
@@ -151,6 +162,10 @@ class _Layout:
         for role in ("case", "patient"):
             if role in self.plain and not self.get(role, row):
                 raise InputError(f"its {role} is blank. Fill it in.")
+        if unsettled := [cell for cell in row if cell.startswith(f"{UNSETTLED} ")]:
+            raise InputError(
+                f"a cell is still to be settled. Keep one choice, without the marks: {unsettled[0]}"
+            )
         images = {phase: self._source(text) for phase, cell in self.images.items() if (text := cell(row))}
         if not images:
             raise InputError("it names no scan.")
@@ -172,8 +187,6 @@ class _Layout:
         )
 
     def _source(self, text: str) -> Source:
-        if text.startswith(UNSETTLED):
-            raise InputError(f"a cell is still to be settled. Keep one choice, without the marks: {text}")
         return Source.parse(text.strip('"'), self.folder)
 
     def _region(self, role: str, text: str, mask_value: str) -> Region:

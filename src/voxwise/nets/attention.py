@@ -1,6 +1,7 @@
 """Multi-head self-attention over 3D maps. The kinds differ in which voxels each voxel attends to."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from einops import rearrange
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from voxwise.core.grid import Shape, as_shape
 from voxwise.nets.convolution import Conv
-from voxwise.nets.layers import channels_first, channels_last
+from voxwise.nets.layers import TransformerBlock, channels_first, channels_last
 
 
 def head_count(channels: int, wanted: int) -> int:
@@ -56,27 +57,40 @@ def _pad_to(x: Tensor, sizes: list[int], value: int = 0) -> Tensor:
     return F.pad(x, (0, 0, 0, missing[2], 0, missing[1], 0, missing[0]), value=value) if any(missing) else x
 
 
-class GridAttention(SelfAttention):
-    """GSA (MaxViT): a group is a lattice of up to 7x7 points spread over the plane, through the whole depth."""
+class StridedAttention(SelfAttention):
+    """Attention among voxels that lie a fixed step apart. `steps` gives that step for a map's shape."""
 
-    lattice = 7
+    def __init__(self, channels: int, heads: int, steps: Callable[[Shape], Shape]) -> None:
+        super().__init__(channels, heads)
+        self.steps = steps
 
     def forward(self, x: Tensor) -> Tensor:
-        depth, height, width = x.shape[2:]
-        a, b = -(-height // self.lattice), -(-width // self.lattice)
-        h, w = -(-height // a), -(-width // b)
+        sizes = as_shape(x.shape[2:])
+        steps = [min(step, size) for step, size in zip(self.steps(sizes), sizes, strict=True)]
+        counts = [-(-size // step) for size, step in zip(sizes, steps, strict=True)]
+        padded = [count * step for count, step in zip(counts, steps, strict=True)]
+        axes = dict(zip("dhwabe", counts + steps, strict=True))
 
         def grouped(values: Tensor) -> Tensor:
-            return rearrange(
-                _pad_to(values, [depth, h * a, w * b]), "n d (h a) (w b) c -> (n a b) (d h w) c", a=a, b=b
-            )
+            return rearrange(_pad_to(values, padded), "n (d a) (h b) (w e) c -> (n a b e) (d h w) c", **axes)
 
         real = None
-        if (h * a, w * b) != (height, width):
+        if padded != list(sizes):
             real = grouped(torch.ones_like(channels_last(x[:, :1]))).bool()[:, None, None, :, 0]
         y = self.among(grouped(channels_last(x)), real)
-        y = rearrange(y, "(n a b) (d h w) c -> n d (h a) (w b) c", a=a, b=b, h=h, w=w)
-        return channels_first(y[:, :, :height, :width])
+        y = rearrange(y, "(n a b e) (d h w) c -> n (d a) (h b) (w e) c", **axes)
+        return channels_first(y[:, : sizes[0], : sizes[1], : sizes[2]])
+
+
+class GridAttention(StridedAttention):
+    """GSA (MaxViT): a group is a lattice of up to 7x7 points spread over the plane, through the whole depth."""
+
+    def __init__(self, channels: int, heads: int) -> None:
+        super().__init__(channels, heads, _lattice_steps)
+
+
+def _lattice_steps(shape: Shape) -> Shape:
+    return 1, -(-shape[1] // 7), -(-shape[2] // 7)
 
 
 class WindowAttention(SelfAttention):
@@ -176,3 +190,15 @@ class PyramidAttention(SummaryAttention):
             [tokens(level + encode(level)) for level, encode in zip(pooled, self.positions, strict=True)],
             dim=1,
         )
+
+
+def swin_pair(channels: int, heads: int) -> list[nn.Module]:
+    """A block with plain windows and one with shifted windows."""
+    return [
+        TransformerBlock(channels, WindowAttention(channels, heads, shifted=shifted))
+        for shifted in (False, True)
+    ]
+
+
+def global_blocks(channels: int, heads: int, count: int) -> list[nn.Module]:
+    return [TransformerBlock(channels, SelfAttention(channels, heads)) for _ in range(count)]

@@ -31,13 +31,15 @@ class Backbone(nn.Module):
 
     streams: dict[str, int]  # each stream's name and channels, in the tuple's order
     conditioned = False  # whether `forward` also takes each volume's condition, (N,)
+    corner_cells = False  # odd strided kernels centre a cell on its block's first voxel; pools, on its middle
 
 
 class Layers(Backbone):
     """A backbone of one stream that is a plain sequence."""
 
-    def __init__(self, layers: list[nn.Module], channels: int) -> None:
+    def __init__(self, layers: list[nn.Module], channels: int, corner_cells: bool = False) -> None:
         super().__init__()
+        self.corner_cells = corner_cells
         self.layers = nn.Sequential(*layers)
         self.streams = {"features": channels}
 

@@ -10,7 +10,20 @@ from torch.utils.flop_counter import FlopCounterMode
 from voxwise.core.errors import InputError
 from voxwise.core.grid import as_shape
 from voxwise.core.recipe import Architecture
-from voxwise.nets import resnet
+from voxwise.nets import (
+    botnet,
+    crossvit,
+    densenet,
+    h2former,
+    m3t,
+    mobilevit,
+    mscsnn,
+    resnet,
+    ssan,
+    stic,
+    transformers,
+    uniformer,
+)
 from voxwise.nets.backbone import Backbone, Blueprint
 from voxwise.nets.cdtransformer import cdtransformer
 from voxwise.nets.classifier import Classifier, Neck
@@ -46,6 +59,21 @@ CATALOGUE = {
     "cdtransformer": Entry(cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, learning_rate=2e-3),
     "resnet18": Entry(resnet.resnet18, "He et al. 2016", _RESNET),
     "resnet50": Entry(resnet.resnet50, "He et al. 2016", _RESNET),
+    "densenet121": Entry(densenet.densenet121, "Huang et al. 2017"),
+    "botnet50": Entry(botnet.botnet50, "Srinivas et al. 2021", learning_rate=5e-4),
+    "uniformer-s": Entry(uniformer.uniformer_s, "Li et al. 2022", learning_rate=3e-4),
+    "mscsnn": Entry(mscsnn.MSCSNN, "Xu et al. 2020"),
+    "h2former": Entry(h2former.h2former, "He et al. 2023", learning_rate=3e-4),
+    "stic": Entry(
+        stic.spatial_extractor, "Gao et al. 2021", fusion="separate", merge="recurrent", learning_rate=5e-4
+    ),
+    "vit": Entry(transformers.vit, "Dosovitskiy et al. 2021", learning_rate=5e-4),
+    "swin": Entry(transformers.swin, "Liu et al. 2021", learning_rate=5e-4),
+    "crossvit": Entry(crossvit.CrossViT, "Chen et al. 2021", learning_rate=5e-4),
+    "mobilevit": Entry(mobilevit.mobilevit, "Mehta and Rastegari 2022"),
+    "ssan": Entry(ssan.ssan, "Guo et al. 2021"),
+    "m3t": Entry(m3t.M3T, "Jang and Hwang 2022", learning_rate=5e-4),
+    "nnformer": Entry(transformers.nnformer, "Zhou et al. 2023", learning_rate=5e-4),
 }
 
 

@@ -79,6 +79,7 @@ class Classifier(nn.Module):
         backbones = [backbone(plan) for _ in range(phases if self.fusion == "separate" else 1)]
         self.backbones = nn.ModuleList(backbones)
         self.streams, self.conditioned = backbones[0].streams, backbones[0].conditioned
+        self.corner_cells = backbones[0].corner_cells
         merges = [
             Concatenation(1, channels)
             if self.fusion == "channels"

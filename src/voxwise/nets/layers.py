@@ -122,3 +122,10 @@ class TransformerBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.mixer(self.norm1(x))
         return x + self.feed_forward(self.norm2(x))
+
+
+class PatchEmbedding(nn.Sequential):
+    """Each non-overlapping patch becomes one normalised token."""
+
+    def __init__(self, inputs: int, outputs: int, patch: Shape) -> None:
+        super().__init__(Conv(inputs, outputs, patch, patch, bias=True), ChannelNorm(outputs))

@@ -62,7 +62,7 @@ def resnet(
     plan: Blueprint,
     depths: tuple[int, ...],
     block: Callable[[int, int, Shape, Convolution], nn.Module],
-    last_stage: Callable[[Shape], Convolution] | None = None,
+    last_stage: Convolution | None = None,
 ) -> Backbone:
     """Four stages. With the `attention` option, each ends in a Transformer block (CdTransformer, section 4.4).
 
@@ -74,14 +74,14 @@ def resnet(
     for stage, depth in enumerate(depths):
         outputs = plan.scaled(64 << stage) * (4 if block is bottleneck else 1)
         for index in range(depth):
-            stage_conv = last_stage(pyramid.shape) if last_stage and stage == 3 else conv
+            stage_conv = last_stage if last_stage and stage == 3 else conv
             layers.append(
                 block(channels, outputs, pyramid.halve() if stage and not index else UNIT, stage_conv)
             )
             channels = outputs
         if plan.options.attention not in (None, "none"):
             layers.append(cd_block(channels, 2 << stage, plan.options))
-    return Layers(layers, channels)
+    return Layers(layers, channels, corner_cells=True)
 
 
 def resnet18(plan: Blueprint) -> Backbone:
@@ -106,4 +106,4 @@ def compact(plan: Blueprint) -> Backbone:
         outputs = plan.scaled(32 << stage)
         layers.append(basic_block(channels, outputs, pyramid.halve() if stage else UNIT))
         channels = outputs
-    return Layers(layers, channels)
+    return Layers(layers, channels, corner_cells=True)

@@ -22,7 +22,7 @@ from voxwise.training.step import Stepper
 _CURVE_POINTS = 10
 
 History = list[
-    dict[str, float]
+    dict[str, float | None]
 ]  # an epoch each: epoch, loss and, where measured, held_out_loss and held_out_auc
 
 
@@ -86,7 +86,10 @@ def fit(
                 fold.labels[fold.held_out],
             )
             score = auc(labels, np.exp(log_p))
-            history[-1] |= {"held_out_loss": -log_p[range(len(labels)), labels].mean(), "held_out_auc": score}
+            history[-1] |= {
+                "held_out_loss": -log_p[range(len(labels)), labels].mean(),
+                "held_out_auc": None if math.isnan(score) else score,
+            }
             if recipe.keep == "best" and score > best_auc:
                 best, best_auc = copy.deepcopy(member.state_dict()), score
     if best is not None:

@@ -10,7 +10,7 @@ from voxwise.evaluation.calibration import Calibration
 
 def calibrate(
     logits: np.ndarray, labels: np.ndarray, split: np.ndarray, fold: np.ndarray, rule: Decision
-) -> tuple[Calibration, np.ndarray, np.ndarray]:
+) -> tuple[Calibration, tuple[np.ndarray, np.ndarray]]:
     """The model's calibration, and every case's probabilities and predicted class.
 
     A fold's cases are scored with a calibration fitted on the other folds. The model's own is fitted on all
@@ -35,4 +35,4 @@ def calibrate(
     for rows, calibration in parts:
         probabilities[rows] = calibration.probabilities(logits[rows])
         predicted[rows] = calibration.decide(probabilities[rows])
-    return final, probabilities, predicted
+    return final, (probabilities, predicted)

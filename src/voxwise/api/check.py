@@ -1,0 +1,130 @@
+"""Reading everything, and showing what training would see."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from voxwise.api.results import cohort_table
+from voxwise.core.cohort import Case
+from voxwise.core.errors import InputError, Problem
+from voxwise.core.grid import Grid
+from voxwise.core.recipe import Preparation, Recipe
+from voxwise.data.audit import Audit, audit, describe
+from voxwise.data.cache import Cache, cache_folder
+from voxwise.data.cohorts import open_cohort
+from voxwise.data.confounds import warnings_about
+from voxwise.data.files import Files
+from voxwise.data.prepare import cut
+from voxwise.data.sampling import resample
+from voxwise.data.splits import make_splits
+from voxwise.data.workers import each_case
+from voxwise.evaluation.pages import write_page
+from voxwise.evaluation.pictures import Picture, axial_views, grey_window, seen, shaded
+from voxwise.evaluation.report import cohort_counts
+from voxwise.io.text import write_csv
+
+_OVERVIEW_PIXELS = 128
+
+
+@dataclass(frozen=True)
+class Check:
+    problems: pd.DataFrame  # row, case, cause; a fault of the whole cohort has no row or case
+    warnings: list[str]
+    summary: str
+    page: Path
+
+
+def check(
+    data: str | Path,
+    out: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    cache: str | Path | None = None,
+    **settings: Any,
+) -> Check:
+    """Runs training's own audit, and writes `check.html` and `check-problems.csv` to `out`."""
+    chosen, out, folder = Recipe.read(recipe, **settings), Path(out), cache_folder(cache)
+    checked = audit(open_cohort(data, chosen, chosen, cache=cache), chosen, folder)
+    rows = [asdict(problem) for problem in sorted(checked.problems, key=lambda problem: problem.row)]
+    try:
+        if checked.cases or not rows:
+            checked.require_classes()
+            make_splits(checked.cases, checked.classes, chosen.folds, chosen.split_seed)
+    except InputError as error:
+        rows.append({"row": "", "case": "", "cause": str(error)})
+    problems = pd.DataFrame(rows, columns=["row", "case", "cause"])
+    warnings = list(map(str, warnings_about(checked)))
+    summary = (
+        f"{len(checked.cases):,} {'synthetic ' * checked.cohort.synthetic}cases can be used; "
+        f"{len(problems) or 'no'} problem{' was' if len(problems) == 1 else 's were'} found."
+    )
+
+    job = partial(_pictures, settings=checked.recipe.part(Preparation))
+    drawn = each_case(checked.cases, job, Cache(None if checked.cohort.arrays else folder), "Drawing crops")
+    pictures = {case.name: result for case, result in drawn if not isinstance(result, Problem)}
+    write_csv(problems, out / "check-problems.csv")
+    write_page(
+        out / "check.html",
+        "check",
+        headline=summary,
+        plan=describe(checked.recipe) if checked.cases else "",
+        problems=problems.rename(columns=str.capitalize),
+        warnings=warnings,
+        cohort=cohort_counts(cohort_table(checked), checked.classes),
+        left_out=len(checked.cohort.left_out),
+        sizes=_sizes(checked),
+        sheet=[
+            (case, pictures.get(case.name, []), facts.notes)
+            for case, facts in zip(checked.cases, checked.facts, strict=True)
+        ],
+    )
+    return Check(problems, warnings, summary, out / "check.html")
+
+
+def _sizes(checked: Audit) -> pd.DataFrame:
+    surveys = [checked.surveys[case.name] for case in checked.cases]
+    measures = {"Lesion diameter": [item.diameter for item in surveys if item.diameter]}
+    for axis, name in enumerate(("head to foot", "front to back", "left to right")):
+        measures[f"Voxel spacing, {name}"] = [item.spacing[axis] for item in surveys]
+        measures[f"Scan size, {name}"] = [item.extent[axis] for item in surveys]
+    rows = [
+        [name, *(f"{value:.3g}" for value in np.percentile(values, [0, 5, 50, 95, 100]))]
+        for name, values in sorted(measures.items())
+        if values
+    ]
+    return pd.DataFrame(rows, columns=["In mm", "Least", "5%", "Median", "95%", "Most"])
+
+
+def _pictures(case: Case, files: Files, settings: Preparation) -> list[Picture]:
+    item = cut(case, files, settings)
+    crops, spacing = item.tensor(settings), settings.spacing or (4, 1, 1)
+    outlines = {phase: seen(outline, settings) for phase, outline in item.outlines.items()}
+    first = next(iter(outlines))
+    volume = seen(crops.voxels[0][crops.present[0]][0], settings)
+    depth, row = volume.shape[0] // 2, volume.shape[1] // 2
+    pictures = [
+        replace(view, outline=outlines[phase][depth]) for phase, view in axial_views(crops, settings).items()
+    ]
+    coronal = shaded(volume[::-1, row], grey_window(volume))
+    pictures.append(Picture("coronal", coronal, spacing[0] / spacing[2], outlines[first][::-1, row]))
+    return pictures + (_points_on_slices(case, files) if case.region_kind == "point" else [])
+
+
+def _points_on_slices(case: Case, files: Files) -> list[Picture]:
+    """A point in the wrong frame can still lie inside the scan; only its whole slice shows that."""
+    pictures = []
+    for phase, place in files.locate(case).items():
+        if place.lesion is not None and place.reference == phase:
+            scan, point = place.scan.upright(), place.lesion.centre
+            step = scan.grid.extent[1:].max() / _OVERVIEW_PIXELS
+            grid = Grid.around(
+                [*scan.grid.centre[:2], point[2]], (1, _OVERVIEW_PIXELS, _OVERVIEW_PIXELS), (0.1, step, step)
+            )
+            whole = resample(scan, grid)[0][0]
+            _, row, column = grid.to_index(point)
+            pictures.append(Picture("whole slice", shaded(whole, grey_window(whole)), mark=(row, column)))
+    return pictures

@@ -1,0 +1,71 @@
+"""Paired tests between runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from voxwise.core.errors import InputError
+from voxwise.core.files import write_text
+from voxwise.core.predictions import Predictions
+from voxwise.evaluation.comparison import compare_pairs, p_text, paired
+from voxwise.evaluation.figures import roc_of_models
+from voxwise.evaluation.metrics import Estimate, score, with_interval
+from voxwise.evaluation.pages import write_page
+from voxwise.io.run import Run
+from voxwise.io.text import write_csv
+
+
+def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
+    """A row for each pair of runs or external tests, on their test cases or, lacking those, their cv cases.
+
+    Writes `comparison.csv`, `comparison.html` and `comparison-roc.svg` to `out`.
+    """
+    paths, out = [Path(run).resolve() for run in runs], Path(out)
+    if len(set(paths)) < max(len(paths), 2):
+        raise InputError("Give at least two runs, each once.")
+    # The shortest endings of the paths that tell them apart.
+    endings = (
+        ["/".join(path.parts[-depth:]) for path in paths]
+        for depth in range(1, 1 + max(len(path.parts) for path in paths))
+    )
+    names = next(names for names in endings if len(set(names)) == len(names))
+    models = paired(
+        {
+            name: Predictions.of(Run(path).predictions).headline()[1]
+            for name, path in zip(names, paths, strict=True)
+        }
+    )
+    table, first = pd.DataFrame(compare_pairs(models)), models[names[0]]
+    write_csv(table, out / "comparison.csv")
+    roc = roc_of_models(models) if len(set(first.labels)) > 1 else ""
+    if roc:
+        write_text(out / "comparison-roc.svg", roc)
+    metrics = {name: score(model) for name, model in models.items()}
+    test = "DeLong's" if table["auc_test"][0] == "DeLong" else f"a {table['auc_test'][0]}"
+    write_page(
+        out / "comparison.html",
+        "comparison",
+        metrics=metrics,
+        cases=len(first),
+        pairs=readable(table),
+        test=test,
+        roc=roc,
+    )
+    return table
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """`compare`'s table as text for people."""
+    intervals = [Estimate(value=row.auc_difference, low=row.low, high=row.high) for row in table.itertuples()]
+    return pd.DataFrame(
+        {
+            "First": table["first"],
+            "Second": table["second"],
+            "AUC difference": [with_interval(interval, signed=True) for interval in intervals],
+            "p": table["p_auc_holm"].map(p_text),
+            "Accuracy difference": table["accuracy_difference"].map("{:+.3f}".format),
+            "p (McNemar)": table["p_mcnemar_holm"].map(p_text),
+            "p (t, folds' AUC)": table["p_t_folds_holm"].map(p_text),
+        }
+    )

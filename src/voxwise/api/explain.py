@@ -1,0 +1,186 @@
+"""Heat maps that overlay the original scans, and what each phase contributed."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from voxwise.api.outputs import check_output
+from voxwise.api.predict import Model, load
+from voxwise.core.cohort import Case, Source
+from voxwise.core.crops import Crops
+from voxwise.core.errors import InputError, Problem, some
+from voxwise.core.files import file_name
+from voxwise.core.grid import Grid, as_shape
+from voxwise.core.recipe import Columns, Preparation
+from voxwise.core.scan import Scan
+from voxwise.data.cohorts import open_cohort
+from voxwise.data.prepare import Cut
+from voxwise.data.sampling import paint
+from voxwise.evaluation.pictures import Picture, axial_views, hottest_slice, write_sheet
+from voxwise.inference.gradcam import Evidence, grad_cam, logits_without_each_phase
+from voxwise.io.labels import label_key
+from voxwise.io.nifti import write_nifti
+from voxwise.io.scans import open_scan
+from voxwise.io.text import write_csv
+
+
+@dataclass(frozen=True)
+class _Explained:
+    settings: Preparation
+    cut: Cut
+    crops: Crops
+    evidence: Evidence
+    row: dict[str, Any]
+
+
+def explain(
+    run: str | Path,
+    data: str | Path | None,
+    out: str | Path,
+    *,
+    target: str | None = None,
+    against: str | Path | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    **columns: Any,
+) -> pd.DataFrame:
+    """Writes `out/<case>/<phase>.nii.gz`, `out/<case>/heat-map.png` and `out/explanations.csv`, which it returns.
+
+    High values are evidence for the predicted class, or for the class `target`. A training case is explained by
+    the fold that held it out. `against` is a second run, whose maps for the same class are set beside these.
+    """
+    model, out, options = load(run, device), Path(out), Columns.checked(**columns)
+    rival = load(against, device) if against else None
+    if target is not None and label_key(target) not in map(label_key, model.classes):
+        raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
+    if rival and set(rival.classes) != set(model.classes):
+        raise InputError(
+            f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared."
+        )
+    check_output(out / "explanations.csv", overwrite)
+    cohort = open_cohort(data, options, model.ensemble.card.preparation, labelled=False)
+    if not overwrite and (
+        taken := [case.name for case in cohort.cases if any((out / file_name(case.name)).glob("*.nii.gz"))]
+    ):
+        raise InputError(f"{out} already has scans or maps for {some(taken, 4)}. Choose another folder.")
+    if any(
+        out.resolve() / file_name(case.name) == source.path.parent
+        for case in cohort.cases
+        for source in case.images.values()
+    ):
+        raise InputError(
+            f"{out} holds the scans themselves, which the maps would overwrite. Choose another folder."
+        )
+    theirs = open_cohort(data, options, rival.ensemble.card.preparation, labelled=False) if rival else cohort
+    their_cases = {case.name: case for case in theirs.cases}
+
+    failed: list[Problem] = list(cohort.problems)
+    rows = []
+    for case, cut, crops in model.prepared(cohort, failed):
+        folder, own = out / file_name(case.name), _explain(model, cut, crops, target)
+        _write_maps(folder, case, own)
+        depth = hottest_slice(own.evidence.heat)
+        sheet = {"Scan": list(axial_views(crops, own.settings, depth).values())} | _heat_rows(
+            Path(run).resolve().name, own, depth
+        )
+        if rival and case.name in their_cases:
+            for their_case, their_cut, their_crops in rival.prepared(
+                replace(theirs, cases=(their_cases[case.name],)), failed
+            ):
+                other = _explain(rival, their_cut, their_crops, own.row["explained"])
+                _write_maps(folder / "against", their_case, other)
+                sheet |= _heat_rows(
+                    f"against: {Path(str(against)).resolve().name}", other, _same_slice(own, depth, other)
+                )
+        title = f"{case.name}: evidence for {own.row['explained']} (p = {own.row['p_' + own.row['explained']]:.2f})"
+        write_sheet(folder / "heat-map.png", title, sheet)
+        rows.append({"row": case.row, "case": case.name, **own.row, "error": ""})
+    if data is None and failed:
+        raise InputError(failed[0].cause)
+    rows += [{"row": problem.row, "case": problem.case, "error": problem.cause} for problem in failed]
+    table = pd.DataFrame(rows).sort_values("row", kind="stable").drop(columns="row").reset_index(drop=True)
+    write_csv(table, out / "explanations.csv")
+    return table
+
+
+def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Explained:
+    ensemble, card = model.ensemble, model.ensemble.card
+    members = ensemble.held_out(cut.facts.digests)
+    probabilities = card.calibration.probabilities(logits_without_each_phase(members, crops))
+    predicted = int(card.calibration.decide(probabilities[:1])[0])
+    index = predicted if target is None else list(map(label_key, model.classes)).index(label_key(target))
+    row: dict[str, Any] = {
+        "predicted": model.classes[predicted],
+        "explained": model.classes[index],
+        "by": "all folds"
+        if len(members) == len(ensemble.members)
+        else f"fold {card.folds[ensemble.members.index(members[0])]}",
+    }
+    row |= {f"p_{name}": value for name, value in zip(model.classes, probabilities[0], strict=True)}
+    weights = [own for member in members if (own := member.phase_weights(crops)) is not None]
+    for at, phase in enumerate(model.phases if len(model.phases) > 1 else ()):
+        row[f"change_without_{phase}"] = probabilities[1 + at, index] - probabilities[0, index]
+        row |= {f"weight_{phase}": np.mean(weights, axis=0)[at]} if weights else {}
+    return _Explained(card.preparation, cut, crops, grad_cam(members, crops, index), row)
+
+
+def _input_grid(item: _Explained, phase: str) -> Grid:
+    """Where the network's input lies in that phase's own millimetres."""
+    stored, shape = np.array(item.settings.crop_shape), np.array(item.settings.shape)
+    return Grid(as_shape(stored), np.array(item.cut.facts.phases[phase].affine)).window(
+        (stored - shape) // 2, shape
+    )
+
+
+def _write_maps(folder: Path, case: Case, item: _Explained) -> None:
+    maps = {folder: item.evidence.heat}
+    if len(item.evidence.branches) > 1:
+        maps |= {folder / "branches" / name: heat for name, heat in item.evidence.branches.items()}
+    for phase, source in case.images.items():
+        index, grid = (item.settings.phases or []).index(phase), open_scan(source).grid
+        # A viewer places the scan by its own header, whatever spacing the table states.
+        in_header = Source(source.path, tuple(pair for pair in source.selectors if pair[0] != "spacing"))
+        for place, heat in maps.items():
+            painted = paint(Scan.of(heat[index], _input_grid(item, phase).affine), grid)
+            write_nifti(
+                place / f"{file_name(phase)}.nii.gz",
+                painted,
+                open_scan(in_header).affine,
+                "Grad-CAM",
+                slope=1 / 255,
+            )
+
+
+def _same_slice(own: _Explained, depth: int, other: _Explained) -> int:
+    grid, theirs = (_input_grid(item, next(iter(item.cut.voxels))) for item in (own, other))
+    point = grid.to_world((depth, grid.shape[1] / 2, grid.shape[2] / 2))
+    return int(np.clip(round(theirs.to_index(point)[0]), 0, theirs.shape[0] - 1))
+
+
+def _heat_rows(name: str, item: _Explained, depth: int) -> dict[str, list[Picture]]:
+    """The summed map, captioned with each phase's weight and effect, then each branch's."""
+
+    def caption(phase: str) -> str:
+        weight, change = (
+            item.row.get(f"{column}_{phase}", np.nan) for column in ("weight", "change_without")
+        )
+        lines = [
+            f"APSM weight {weight:.2f}" * (not np.isnan(weight)),
+            f"without it, p {change:+.2f}" * (not np.isnan(change)),
+        ]
+        return "\n".join(filter(None, lines))
+
+    views = axial_views(item.crops, item.settings, depth, item.evidence.heat)
+    rows = {
+        name: [
+            replace(picture, caption=caption(phase) or picture.caption) for phase, picture in views.items()
+        ]
+    }
+    for branch, heat in item.evidence.branches.items() if len(item.evidence.branches) > 1 else ():
+        rows[f"{name}\n{branch}"] = list(
+            axial_views(item.crops, item.settings, depth, heat / max(heat.max(), 1e-30)).values()
+        )
+    return rows

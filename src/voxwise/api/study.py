@@ -1,0 +1,103 @@
+"""A grid of runs on shared folds, as one table."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from voxwise.api.train import train
+from voxwise.core.cohort import Cohort
+from voxwise.core.errors import InputError, some
+from voxwise.core.files import file_name, write_text
+from voxwise.core.predictions import Predictions
+from voxwise.core.progress import say
+from voxwise.core.recipe import Recipe
+from voxwise.core.study import Study
+from voxwise.data.cohorts import open_cohort
+from voxwise.data.files import case_stamp
+from voxwise.evaluation import study_table
+from voxwise.io.run import Run, write_json
+from voxwise.io.text import write_csv
+from voxwise.nets import catalogue
+
+
+def study(
+    name: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    seeds: list[int] | None = None,
+    device: str | None = None,
+    cache: str | Path | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Trains every arm of a shipped study or a TOML file, and writes `study.csv`, `.md` and `.tex` to `out`.
+
+    `settings` apply to every arm that does not set them itself. Run again, it skips the runs that are finished.
+    """
+    design, out = Study.read(name), Path(out)
+    recipe, shared = recipe or design.recipe, design.settings | settings
+    seeds = list(dict.fromkeys(seeds or ([shared["seed"]] if "seed" in shared else design.seeds)))
+    base = Recipe.read(recipe, **shared)
+    cohort = open_cohort(data, base, base, cache=cache)
+    arms = design.expanded(cohort.phases)
+    if unpaired := {key for own in arms.values() for key in own} & {"seed", "split_seed", "folds"}:
+        raise InputError(
+            f"The arms of a study share their seeds and folds, so they cannot set {some(sorted(unpaired))}."
+        )
+
+    # Every run is checked before the first one starts.
+    runs, data_digest = {}, _digest(cohort)
+    for arm, own in arms.items():
+        for seed in seeds:
+            chosen = Recipe.read(recipe, **(shared | own | {"seed": seed}))
+            catalogue.defaults(chosen)
+            folder = out / "runs" / file_name(arm) / f"seed-{seed}"
+            asked = json.loads(chosen.model_dump_json()) | {"the data": data_digest}
+            runs[arm, seed] = folder, chosen, asked, _is_finished(folder, asked)
+    for number, ((arm, seed), (folder, chosen, asked, finished)) in enumerate(runs.items(), 1):
+        say(f"Run {number} of {len(runs)}: {arm}, seed {seed}{' (already finished)' * finished}")
+        if not finished:
+            write_json(folder.with_suffix(".json"), asked)
+            train(data, folder, overwrite=True, device=device, cache=cache, **chosen.given())
+
+    results = {}
+    for arm in arms:
+        done = [Run(runs[arm, seed][0]) for seed in seeds]
+        predictions = [Predictions.of(run.predictions).headline()[1] for run in done]
+        minutes = float(np.mean([run.record["minutes"] for run in done]))
+        results[arm] = study_table.Arm(predictions, done[0].record["parameters"], minutes)
+    table = study_table.tabulate(results)
+    text = study_table.readable(table)
+    caption = (
+        f"{design.title} {'Synthetic data. ' * cohort.synthetic}Means over the seeds {some(seeds)}, with 95% intervals. "
+        "Each arm's AUC is tested against the first's, by a paired bootstrap over patients (p) and by a paired t-test "
+        f"across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. Minutes are for one run."
+    )
+    write_csv(table, out / "study.csv")
+    write_text(out / "study.md", f"{study_table.markdown(text)}\n{caption.strip()}\n")
+    write_text(out / "study.tex", study_table.latex(text))
+    return table
+
+
+def _digest(cohort: Cohort) -> str:
+    return hashlib.sha256(repr([(case, case_stamp(case)) for case in cohort.cases]).encode()).hexdigest()
+
+
+def _is_finished(folder: Path, asked: dict[str, Any]) -> bool:
+    """A finished run that was asked for something else is refused: it is neither reused nor lost."""
+    if not (folder / "report.html").is_file():
+        return False
+    file = folder.with_suffix(".json")
+    before = json.loads(file.read_bytes()) if file.is_file() else {}
+    if changed := [name for name, value in before.items() if asked.get(name) != value] or (
+        not before and ["its origin"]
+    ):
+        raise InputError(
+            f"{folder} is finished, but {some(changed)} changed since. Choose another folder for the study."
+        )
+    return True

@@ -1,0 +1,1 @@
+"""DICOM. Headers are read by pydicom and pixels by SimpleITK; grouping and geometry are ours."""
