@@ -178,15 +178,17 @@ class Augmentation(Settings):
     flips: bool | None = None
     """Mirror along each axis. Default: for lesions, not for whole scans, whose class may be a side."""
     turns: bool | None = None
-    """Swap axes that have the same size and spacing. Default: as for flips."""
+    """Swap axes of equal size and spacing: the two in plane, or with tilt all three. Default: as for flips."""
     rotation: Annotated[float, Field(ge=0, le=180)] | None = None
     """The largest rotation in the axial plane, in degrees."""
     tilt: Annotated[float, Field(ge=0, le=180)] | None = None
     """The largest rotation out of the axial plane, in degrees."""
-    zoom: Share = 0.1
+    zoom: Share = 0.05
     """The largest change of scale."""
-    shift: Share = 0.06
+    shift: Share = 0.04
     """The largest shift, as a share of the input."""
+    warping: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The share of cases that are rotated and scaled. The others stay as sharp as they will be in prediction."""
     noise: Amount = 0.0
     """The standard deviation of added Gaussian noise, in scaled intensities."""
     erasing: Share = 0.0
@@ -214,7 +216,7 @@ class Schedule(Settings):
     """steps: a tenth at half, and again at three quarters, of the epochs."""
     warmup: Share = 0.15
     """The share of training over which the learning rate rises."""
-    label_smoothing: Share = 0.05
+    label_smoothing: Share = 0.0
     """The share of each target that is spread over all classes."""
     gradient_clip: Amount = 1.0
     """The largest gradient norm. 0 turns clipping off."""

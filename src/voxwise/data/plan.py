@@ -72,18 +72,19 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
         raise InputError(f"crop_shape {recipe.crop_shape} is smaller than shape {recipe.shape}. Set both.")
 
     free = lesions or cohort.symmetric
-    isotropic = fixed and spacing.max() < 1.05 * spacing.min()
+    # Thick slices look different from the side, so they are not tilted, whatever they are resampled to.
+    isotropic = fixed and native.max() < 1.3 * native.min() and spacing.max() < 1.05 * spacing.min()
     recipe = recipe.filled(flips=free)
     turning = bool(recipe.flips) and free
     return recipe.filled(
-        turns=turning, rotation=30 if turning else 10, tilt=20 if turning and isotropic else 0
+        turns=turning, rotation=20 if turning else 10, tilt=20 if turning and isotropic else 0
     )
 
 
 def _lesion_field(surveys: Sequence[Survey], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A cube that holds 90% of lesions and some surroundings, in steps that one changed mask seldom moves."""
+    """A cube that holds most lesions with their surroundings, in steps that one changed mask seldom moves."""
     diameters = [item.diameter for item in surveys if item.diameter]
-    side = 8 * math.ceil((1.1 * np.percentile(diameters, 90) + 5) / 8) if diameters else _POINT_FIELD_MM
+    side = 8 * math.ceil((1.3 * np.percentile(diameters, 75) + 5) / 8) if diameters else _POINT_FIELD_MM
     step = side / (32 if side <= 64 else 48)
     # Slices much thicker than that step are kept as they are; resampling them finer would add only cost.
     return np.full(3, side), np.where(native > 1.7 * step, native, max(step, native.min()))
@@ -108,6 +109,8 @@ def plan_schedule(recipe: Recipe, cases_per_fold: int) -> Recipe:
     batch = 16 if cases_per_fold >= 256 else 8 if cases_per_fold >= 32 else 4
     # A single model can be given the time that five folds would share.
     cases_shown, most = (100_000, 80) if recipe.folds == 1 else (16_000, 40)
+    if recipe.model != "auto":  # every other network costs several times as much a case
+        cases_shown //= 2
     recipe = recipe.filled(batch=batch, epochs=min(max(round(cases_shown / cases_per_fold), 20), most))
     assert recipe.epochs
     return recipe.filled(cccl_epochs=max(recipe.epochs // 4, 1) if recipe.cccl == "pretrain" else None)

@@ -32,7 +32,7 @@ class Estimate(TypedDict):
     high: float | None
 
 
-def resamples(patients: np.ndarray, count: int = RESAMPLES) -> Iterator[np.ndarray]:
+def resamples(patients: np.ndarray, count: int) -> Iterator[np.ndarray]:
     """Chunks (R, N) of how often each case is drawn when whole patients are drawn with replacement."""
     random, size = np.random.default_rng(0), patients.max() + 1
     rows = max(_CHUNK_CELLS // len(patients), 1)
@@ -101,10 +101,10 @@ def weighted_metrics(predictions: Predictions, weights: np.ndarray) -> dict[str,
     }
 
 
-def bootstrap(predictions: Predictions) -> dict[str, tuple[float, np.ndarray]]:
+def bootstrap(predictions: Predictions, count: int = RESAMPLES) -> dict[str, tuple[float, np.ndarray]]:
     """Each metric's value, and its value in every resample. The same patients give the same resamples."""
     values = weighted_metrics(predictions, np.ones((1, len(predictions))))
-    chunks = [weighted_metrics(predictions, weights) for weights in resamples(predictions.patients)]
+    chunks = [weighted_metrics(predictions, weights) for weights in resamples(predictions.patients, count)]
     return {
         name: (float(value[0]), np.concatenate([chunk[name] for chunk in chunks]))
         for name, value in values.items()

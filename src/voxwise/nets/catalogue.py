@@ -26,7 +26,7 @@ from voxwise.nets import (
 )
 from voxwise.nets.backbone import Backbone, Blueprint
 from voxwise.nets.cdtransformer import cdtransformer
-from voxwise.nets.classifier import Classifier, Neck
+from voxwise.nets.classifier import Classifier, Neck, PeakNeck
 from voxwise.nets.sdr_former import DRFormer, SDRNeck
 
 SIAMESE = "snn-"
@@ -53,7 +53,7 @@ _CD_BLOCK = {"attention": ("cam", "self"), "feed_forward": ("idfn", "ffn")}
 _RESNET = _CD_BLOCK | {"attention": ("none", "cam", "self"), "convolution": ("3d", "2.5d", "acs")}
 
 CATALOGUE = {
-    "auto": Entry(resnet.compact, "voxwise's default", fusion="siamese", learning_rate=3e-3),
+    "auto": Entry(resnet.compact, "voxwise's default", fusion="siamese", neck=PeakNeck, learning_rate=2e-3),
     "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck),
     "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER),
     "cdtransformer": Entry(cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, learning_rate=2e-3),

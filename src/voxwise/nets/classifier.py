@@ -33,8 +33,22 @@ class Neck(nn.Module):
         )
         self.channels = sum(widths)
 
+    def pool(self, x: Tensor) -> Tensor:
+        return global_mean(x)
+
     def forward(self, maps: Features) -> Tensor:
-        return torch.cat([global_mean(mix(x)) for mix, x in zip(self.mix, maps, strict=True)], dim=1)
+        return torch.cat([self.pool(mix(x)) for mix, x in zip(self.mix, maps, strict=True)], dim=1)
+
+
+class PeakNeck(Neck):
+    """Keeps each channel's maximum beside its mean, in which a small finding would be diluted."""
+
+    def __init__(self, plan: Blueprint, streams: list[int], merged: list[int]) -> None:
+        super().__init__(plan, streams, merged)
+        self.channels *= 2
+
+    def pool(self, x: Tensor) -> Tensor:
+        return torch.cat([global_mean(x), x.amax(dim=(2, 3, 4))], dim=1)
 
 
 class Head(nn.Module):

@@ -20,17 +20,16 @@ class Augmenter:
         self.shape, self.stored = np.array(recipe.shape), np.array(recipe.crop_shape)
         # A stretched box has no spacing; its slices are taken as thicker than its pixels.
         self.spacing = np.array(recipe.spacing or (2.0, 1.0, 1.0))
-        self.orders = [
+        self.in_plane = not recipe.tilt
+        self.orders = [[0, 1, 2]] + [
             order
-            for order in map(list, itertools.permutations(range(3)))
-            if order == [0, 1, 2]
-            or (
-                recipe.turns
-                and (self.shape[order] == self.shape).all()
-                and np.allclose(self.spacing[order], self.spacing)
+            for order in map(
+                list, itertools.islice(itertools.permutations(range(3)), 1, 2 if self.in_plane else 6)
             )
+            if recipe.turns
+            and (self.shape[order] == self.shape).all()
+            and np.allclose(self.spacing[order], self.spacing)
         ]
-        self.in_plane = not recipe.tilt and all(order[0] == 0 for order in self.orders)
 
     def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         recipe = self.recipe
@@ -56,19 +55,21 @@ class Augmenter:
         """(count, 3, 4): from an input voxel to the stored voxel that it shows, both counted from the centre."""
         recipe = self.recipe
         largest = np.array([recipe.rotation or 0, recipe.tilt or 0, recipe.tilt or 0])
-        linear = Rotation.from_euler(
-            "xyz", random.uniform(-1, 1, (count, 3)) * largest, degrees=True
-        ).as_matrix()
+        warped = random.random((count, 1)) < recipe.warping
+        angles = warped * largest * random.uniform(-1, 1, (count, 3))
+        linear = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
         linear = linear @ np.eye(3)[np.array(self.orders)[random.integers(len(self.orders), size=count)]]
         if recipe.flips:
             linear = linear * random.choice([-1, 1], (count, 1, 3))
         # Rotations are rigid in millimetres, not in voxels.
         linear = linear * self.spacing / self.spacing[:, None]
-        zoom = 1 + recipe.zoom * random.uniform(-1, 1, (count, 1, 1))
-        shift = recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))
-        linear[:, int(self.in_plane) :] *= zoom
-        if self.in_plane:
-            shift[:, 0] = shift[:, 0].round() - (self.stored[0] - self.shape[0]) % 2 / 2
+        linear[:, int(self.in_plane) :] *= 1 + recipe.zoom * warped[..., None] * random.uniform(
+            -1, 1, (count, 1, 1)
+        )
+        # Whole voxels, so that a shift alone needs no interpolation.
+        shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round() - (
+            self.stored - self.shape
+        ) % 2 / 2
         return np.concatenate([linear, shift[..., None]], axis=2)
 
     def resample(self, voxels: Tensor, transforms: np.ndarray) -> Tensor:

@@ -1,0 +1,239 @@
+"""Importers, on generated trees of the published forms."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from phantoms import AFFINE, LPS, QUICK, dicom_slices, phantom, save, save_dicom, world
+from pydicom.uid import generate_uid
+
+import voxwise
+from voxwise.cli.main import run as command
+from voxwise.core.recipe import Columns, Recipe
+from voxwise.data.cache import Cache
+from voxwise.data.files import Files
+from voxwise.data.prepare import cut
+from voxwise.io.importers import pacs
+from voxwise.io.importers.lld_mmri import CLASSES, PHASES
+from voxwise.io.table import read_table
+from voxwise.io.text import read_csv
+
+
+def test_a_pacs_export_becomes_a_table_with_doubts_marked(tmp_path, monkeypatch):
+    monkeypatch.setattr(pacs, "_FILES_A_JOB", 5)
+    studies = [
+        ("007", ["Liver ART", "Liver PV"]),
+        ("7", ["art 1mm", "art 5mm", "PV"]),
+        ("8", ["PV"]),
+        ("9", ["ART"]),
+        ("9", ["ART"]),
+    ]
+    for index, (patient, names) in enumerate(studies):
+        study = {"PatientID": patient, "StudyInstanceUID": generate_uid(), "StudyDate": f"2024010{index + 1}"}
+        for number, name in enumerate(names, 2):
+            slices = dicom_slices(
+                phantom(seed=[index, number]), SeriesNumber=number, SeriesDescription=name, **study
+            )
+            # The first study's series share a folder, and each is broken in two by the other's files.
+            folder = tmp_path / "export" / f"S{index}" / (str(number) if index else "")
+            save_dicom(folder, slices[:7], f"a{number}")
+            save_dicom(folder, slices[7:], f"b{number}")
+    (tmp_path / "sheet.csv").write_text(
+        "Study list\nMRN;Diagnosis;point_ras\n007;HCC;-19 29 120\n007;cyst;-20 25 115\n7;HCC;-19 29 120\n8;cyst;-19 29 120\n9;HCC;-19 29 120\n"
+    )
+    out = tmp_path / "tables/cases.csv"
+    flags = [
+        "--phase",
+        "arterial=*art*",
+        "--phase",
+        "venous=*pv*|*portal*",
+        "--labels",
+        str(tmp_path / "sheet.csv"),
+        "--label",
+        "diagnosis",
+    ]
+    assert command(["import", "dicom", str(tmp_path / "export"), "-o", str(out), *flags]) == 1
+    table = read_csv(out).set_index("case")
+    assert table.index.tolist() == ["007-1", "007-2", "7", "8", "9-1", "9-2"]
+    assert table["image_arterial"]["7"] == "?? ../export/S1/2 | ../export/S1/3"
+    assert set(read_csv(tmp_path / "tables/cases-series.csv")["slices"]) == {"14"}
+    cohort = read_table(out, Columns())
+    assert [problem.case for problem in cohort.problems] == ["7", "9-1", "9-2"]
+    assert [(case.label, list(case.images)) for case in cohort.cases] == [
+        ("HCC", ["arterial", "venous"]),
+        ("cyst", ["arterial", "venous"]),
+        ("cyst", ["venous"]),
+    ]
+    assert np.array_equal(
+        voxwise.read_scan(str(cohort.cases[0].images["venous"])).array, phantom(seed=[0, 3])
+    )
+    assert command(["import", "dicom", str(tmp_path / "export"), "-o", str(out)]) == 2
+
+
+def official_crop(volume, box):
+    """The challenge's rule, on a (z, y, x) array."""
+    padded = np.pad(volume, ((0, 0), (16, 16), (16, 16)))
+    return padded[
+        max(box["z_min"] - 2, 0) : box["z_max"] + 3,
+        box["y_min"] : box["y_max"] + 32,
+        box["x_min"] : box["x_max"] + 32,
+    ]
+
+
+def lld_mmri_tree(root, layout, patients=("MR-1", "MR22")):
+    """Writes one of the three layouts, and returns each (patient, phase)'s official crop."""
+    random, annotation, crops = np.random.default_rng(0), {}, {}
+    for category, patient in enumerate(patients):
+        for index, phase in enumerate(PHASES):
+            volume = random.integers(5, 900, (9, 44, 44)).astype(np.int16)
+            box = {
+                "x_min": 3 + index,
+                "x_max": 21,
+                "y_min": 18,
+                "y_max": 25 + index,
+                "z_min": index % 4,
+                "z_max": 4 + index % 3,
+            }
+            slices = [
+                box | {"slice_idx": box["z_min"], "x_max": 15},
+                box | {"slice_idx": box["z_max"], "x_min": 12},
+            ]
+            lesion = {
+                "category": 6 * (category % 2),
+                "bbox": {"2D_box": slices, "3D_box": box if index % 2 else None},
+            }
+            annotation.setdefault(patient, []).append(
+                {
+                    "studyUID": "1.2",
+                    "seriesUID": f"1.2.{index}",
+                    "phase": phase,
+                    "pixel_spacing": [0.7, 0.8],
+                    "slice_spacing": 3,
+                }
+                | {"slice_thickness": 6, "origin": [0, 0, 0], "annotation": {"lesion": {"0": lesion}}}
+            )
+            crops[patient, PHASES[phase]] = official_crop(volume, box)
+            name = {
+                "whole": f"images/{patient}/1.2/1.2.{index}",
+                "repack": f"images/{patient}_1_{phase.replace(' ', '')}_0000",
+                "crops": f"classification_dataset/images/{patient}/{phase}",
+            }[layout]
+            save(
+                root / f"{name}.nii.gz",
+                (crops[patient, PHASES[phase]] if layout == "crops" else volume).T,
+                LPS,
+            )
+    file = (
+        root
+        / {
+            "whole": "labels/Annotation.json",
+            "repack": "LLD_MMRI_Annotation.json",
+            "crops": "classification_dataset/labels/labels.txt",
+        }[layout]
+    )
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(
+        b"MR-1 0\r\nMR22 6\r\n" if layout == "crops" else json.dumps({"Annotation_info": annotation}).encode()
+    )
+    return crops
+
+
+@pytest.mark.parametrize("layout", ["whole", "repack", "crops"])
+def test_lld_mmri_with_the_recipe_gives_the_official_crop(tmp_path, layout):
+    crops = lld_mmri_tree(tmp_path / "data", layout)
+    voxwise.import_lld_mmri(tmp_path / "data", tmp_path / "cases.csv")
+    cohort = read_table(tmp_path / "cases.csv", Columns())
+    assert [(case.name, case.label) for case in cohort.cases] == [("MR-1", "haemangioma"), ("MR22", "HCC")]
+    recipe = Recipe.read("sdr-former", phases=list(cohort.phases), modality="mr")
+    item = cut(cohort.cases[1], Files(Cache(None)), recipe)
+    for phase, found in zip(cohort.phases, item.tensor(recipe).voxels[0], strict=True):
+        crop = torch.from_numpy(crops["MR22", phase]).float()[None, None]
+        expected = torch.nn.functional.interpolate(
+            crop, (16, 128, 128), mode="trilinear", align_corners=True
+        )[0, 0].numpy()
+        assert np.allclose(found, (expected - expected.min()) / np.ptp(expected), atol=1e-3)
+    if layout != "crops":
+        assert voxwise.read_scan(str(cohort.cases[0].images["dwi"])).grid.spacing == pytest.approx(
+            [0.7, 0.8, 3]
+        )
+
+
+def test_the_challenges_splits_and_json(tmp_path):
+    lld_mmri_tree(tmp_path, "whole", [f"MR{index}" for index in range(6)])
+    lists = {
+        "labels": "MR0 0\nMR1 6\nMR2 0\nMR3 6",
+        "val_fold1": "MR0 0\nMR1 6",
+        "val_fold2": "MR2 0\nMR3 6",
+        "labels_val_inaccessible": "MR4 -1",
+    }
+    for name, text in lists.items():
+        (tmp_path / f"labels/{name}.txt").write_text(text)
+    table = voxwise.import_lld_mmri(tmp_path, tmp_path / "cases.csv")
+    assert (table["split"].tolist(), table["fold"].tolist()) == (
+        ["train"] * 4 + ["val", "test"],
+        ["1", "1", "2", "2", "", ""],
+    )
+    run = voxwise.train(
+        tmp_path / "cases.csv",
+        tmp_path / "run",
+        recipe="sdr-former",
+        **QUICK | {"width": 0.0625, "crop_shape": (14, 14, 14), "positive": "haemangioma"},
+    )
+    result = voxwise.predict(run, tmp_path / "cases.csv", tmp_path / "submission.json").iloc[0]
+    assert json.loads((tmp_path / "submission.json").read_text())[0] == {
+        "image_id": "MR0",
+        "prediction": CLASSES.index(result["predicted"]),
+        "score": [result["p_haemangioma"], 0, 0, 0, 0, 0, result["p_HCC"]],
+    }
+
+
+def lidc_nodule(score, i, j, half, slices=(7, 8)):
+    """A square outline on the pixels just outside a nodule of (2 * half - 1) squared pixels."""
+    side = range(-half, half)
+    ring = (
+        [(s, -half) for s in side]
+        + [(half, s) for s in side]
+        + [(-s, half) for s in side]
+        + [(-half, -s) for s in side]
+    )
+    edge = "".join(
+        f"<edgeMap><xCoord>{i + x}</xCoord><yCoord>{j + y}</yCoord></edgeMap>" for x, y in ring or [(0, 0)]
+    )
+    rois = "".join(
+        f"<roi><imageZposition>{100 + 2.5 * k}</imageZposition><inclusion>TRUE</inclusion>{edge}</roi>"
+        for k in slices
+    )
+    traits = f"<characteristics><malignancy>{score}</malignancy></characteristics>" if score else ""
+    return f"<unblindedReadNodule><noduleID>n</noduleID>{traits}{rois}</unblindedReadNodule>"
+
+
+def test_lidc_follows_the_usual_protocol(tmp_path):
+    uid = generate_uid()
+    folder = save_dicom(
+        tmp_path / "LIDC-IDRI/LIDC-IDRI-0001/study/series",
+        dicom_slices(phantom(), PatientID="LIDC-IDRI-0001", SeriesInstanceUID=uid),
+    )
+    sessions = [
+        lidc_nodule((5, 4, 3, 3)[reader], 14, 7, (2, 2, 3, 4)[reader])
+        + lidc_nodule(1, 4, 4, 2) * (reader < 3)
+        + lidc_nodule(5, 4, 15, 2) * (reader < 2)
+        + lidc_nodule(3, 19, 16, 2)
+        + lidc_nodule(0, 10, 17, 0, [2])
+        for reader in range(4)
+    ]
+    body = "".join(f"<readingSession>{session}</readingSession>" for session in sessions)
+    (folder / "069.xml").write_text(
+        f'<LidcReadMessage xmlns="http://www.nih.gov"><ResponseHeader><SeriesInstanceUid>{uid}</SeriesInstanceUid></ResponseHeader>{body}</LidcReadMessage>'
+    )
+    table = voxwise.import_lidc(tmp_path / "LIDC-IDRI", tmp_path / "cases.csv")
+    assert table[["patient", "label", "malignancy", "readers"]].to_numpy().tolist() == [
+        ["LIDC-IDRI-0001", "malignant", "3.5", "4"],
+        ["LIDC-IDRI-0001", "benign", "1", "3"],
+    ]
+    mask = voxwise.read_scan(tmp_path / table["mask"][0])
+    assert mask.array.sum() == 5 * 5 * 2  # what two of the four readers included
+    assert world(mask.array.shape, mask.affine)[mask.array > 0].mean(axis=0) == pytest.approx(
+        (AFFINE @ (14, 7, 7.5, 1))[:3]
+    )
+    assert np.array_equal(voxwise.read_scan(tmp_path / table["image"][0]).array, phantom())

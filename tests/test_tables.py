@@ -1,0 +1,200 @@
+import csv
+import io
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voxwise import InputError
+from voxwise.core import limits
+from voxwise.core.cohort import Point
+from voxwise.core.files import file_name
+from voxwise.core.recipe import Columns
+from voxwise.io.table import read_table
+from voxwise.io.text import read_csv, write_csv
+
+ROWS = [
+    ["case", "patient", "label", "image", "point_lps"],
+    ["007", "NA", "None", "scans/a.nii", "1.5 2 3"],
+    ["7", "Müller", "bénin", "scans/b c.nii", "4 5 6"],
+    ["1E5", "3", "None", "scans/d.nii", "7 8 9"],
+]
+
+
+def text(rows=ROWS, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows(rows)
+    return out.getvalue()
+
+
+def read(tmp_path, content, **options):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return read_table(tmp_path / "t.csv", Columns.checked(**options))
+
+
+def assert_clean(cohort, folder):
+    found = [
+        [case.name, case.patient, case.label, case.images["image"].path, case.regions[""]]
+        for case in cohort.cases
+    ]
+    assert found == [
+        [*row[:3], folder / row[3], Point(tuple(map(float, row[4].split())), "lps")] for row in ROWS[1:]
+    ]
+    assert cohort.problems == cohort.left_out == ()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        text(),
+        text().encode("utf-8-sig"),
+        text().encode("cp1252"),
+        text(delimiter="\t").encode("utf-16"),
+        text(delimiter=";").replace("1.5", "1,5"),
+        "sep=;\n" + text(delimiter=";"),
+        text(lineterminator="\r"),
+        text(quoting=csv.QUOTE_ALL),
+        text([["Liver study, version 2; final"], [], *ROWS[:2], [""] * 5, *ROWS[2:], []]),
+        text([[" Case", "Patient ID", "Label ", "IMAGE", "Point LPS"], *ROWS[1:]]),
+        text([["", *row, ""] for row in ROWS]),
+        text([*ROWS[:2], ROWS[0], *ROWS[2:]]),
+        text(
+            [
+                [*row, note]
+                for row, note in zip(ROWS, ["Image quality", "good", "poor,\nblurred", ""], strict=True)
+            ]
+        ),
+        text().replace("/", "\\"),
+        text().replace(",", ", "),
+    ],
+)
+def test_a_table_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
+    assert_clean(read(tmp_path, content), tmp_path)
+
+
+def test_a_workbook_reads_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes for the team"])
+    sheet = book.create_sheet("Cases")
+    for row in [["Liver study"], [], *ROWS]:
+        sheet.append(row)
+    sheet["A4"], sheet["A5"], sheet["B6"] = 7, 7.0, 3
+    sheet["A4"].number_format = "000"
+    book.save(tmp_path / "t.xlsx")
+    assert_clean(read_table(tmp_path / "t.xlsx", Columns()), tmp_path)
+    book.copy_worksheet(sheet)
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(InputError, match="#sheet=Cases"):
+        read_table(tmp_path / "t.xlsx", Columns())
+    assert_clean(read_table(f"{tmp_path}/t.xlsx#sheet=cases", Columns()), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["HCC", "hcc ", "HCC", "cyst"], ("cyst", "HCC")),
+        (["1.0", "1", "10", "2"], ("1", "2", "10")),
+        (["cancer", "normal"], ("normal", "cancer")),
+    ],
+)
+def test_spellings_of_a_label_are_one_class(tmp_path, labels, classes):
+    cohort = read(tmp_path, text([["label", "image"], *([label, "a.nii"] for label in labels)]))
+    assert cohort.classes == classes
+    assert {case.label for case in cohort.cases} == set(classes)
+
+
+def test_options_templates_and_class_groups(tmp_path):
+    cohort = read(
+        tmp_path,
+        "id,n,Score,x,y,z\nA,1,5.0,1,2,3\nA,2,3,1,2,3\nB,1,1,4,5,6\nC,1,,1,2,3",
+        case="{id}_{n}",
+        patient="id",
+        label="score",
+        image={"t2": "{id}/t2.nii", "dwi": "{id}/dwi#b=800"},
+        point_ras="{x} {y} {z}",
+        classes={"low": [1, 2], "high": [4, 5]},
+    )
+    assert [(case.name, case.patient, case.label) for case in cohort.cases] == [
+        ("A_1", "A", "high"),
+        ("B_1", "B", "low"),
+    ]
+    assert cohort.classes == ("low", "high")
+    assert (cohort.cases[1].images["dwi"].path, cohort.cases[1].images["dwi"].select) == (
+        tmp_path / "B/dwi",
+        {"b": "800"},
+    )
+    assert cohort.cases[1].regions == {"": Point((4, 5, 6), "ras")}
+    assert [(problem.row, problem.cause) for problem in cohort.left_out] == [
+        (3, "label 3 is outside --classes"),
+        (5, "no label"),
+    ]
+
+
+def test_a_mask_outranks_a_box_and_a_blank_phase_is_absent(tmp_path):
+    cohort = read(
+        tmp_path,
+        "label,image_a,image_b,point_ras,box_ras,mask\nx,a.nii,,1 2 3,1 2 3 4 5 6,m.nii\nx,a.nii,b.nii,1 2 3,1 2 3 4 5 6,",
+    )
+    assert [(list(case.images), case.region_kind) for case in cohort.cases] == [
+        (["a"], "mask"),
+        (["a", "b"], "box"),
+    ]
+
+
+def test_bad_rows_are_all_reported(tmp_path):
+    rows = [
+        *ROWS,
+        ["007", "p", "x", "e.nii", "1 2 3"],
+        ["a", "", "x", "e.nii", "1 2 3"],
+        ["b", "p", "x", "e.nii", "1 2"],
+    ]
+    causes = {problem.row: problem.cause for problem in read(tmp_path, text(rows)).problems}
+    assert sorted(causes) == [2, 5, 6, 7]
+    assert "rows 2, 5 have the same case name" in causes[2]
+    assert "patient is blank" in causes[6]
+    assert "not 3 numbers" in causes[7]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "cause"),
+    [
+        ("", {}, "no rows"),
+        (text(), {"label": "grade"}, "no column 'grade'. Its columns are: case, patient"),
+        ("case,label\na,b", {}, "no column 'image'"),
+        ("case,image\na,b.nii", {}, "no column 'label'"),
+        ("label,Label ,image\na,b,c.nii", {}, "2 columns named"),
+        ("label,image\nHCC, large,c.nii", {}, "row 2 has 3 cells"),
+        ("label,image_a,mask_b\nx,a.nii,m.nii", {}, "'mask_b' names no phase"),
+        ("label,image,point_x,point_y\nx,a.nii,1,2", {}, "names no phase"),
+        ('label,image,note\nx,a.nii,"big\ny,b.nii,small\nx,c.nii,small\n', {}, "quote"),
+        (b"\x89PNG\0\0\0\x81", {}, "not a text file"),
+    ],
+)
+def test_an_unusable_table_is_refused_with_its_cause(tmp_path, content, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path, content, **options)
+
+
+def test_too_many_rows_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "TABLE_ROWS", 2)
+    with pytest.raises(InputError, match="limit of 2 rows"):
+        read(tmp_path, text())
+
+
+@given(st.lists(st.text("=+-@'\"\n,a1. ", min_size=1, max_size=5), min_size=1, max_size=8))
+def test_any_id_survives_a_csv_and_none_is_a_formula(tmp_path_factory, ids):
+    path = tmp_path_factory.mktemp("csv") / "t.csv"
+    write_csv(pd.DataFrame({"case": ids, "n": 1}), path)
+    assert read_csv(path)["case"].tolist() == ids
+    for cell, _ in csv.reader(io.StringIO(path.read_text())):
+        assert cell[0] not in "=@"
+        assert cell[0] not in "+-" or set(cell[1:]) <= set("1.")
+
+
+@given(st.sets(st.text("./\\:a ", max_size=5), min_size=2))
+def test_file_names_stay_in_their_folder_and_apart(ids):
+    names = {file_name(name) for name in ids}
+    assert len(names) == len(ids)
+    assert not any(set(name) & set("/\\:") or name.startswith(".") or not name for name in names)
