@@ -14,7 +14,8 @@ def hardware():
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     precision = "with" if has_bf16(torch.device("cpu")) else "without"
-    return f"{name[1] if name else platform.processor()}, {os.cpu_count()} cores, {precision} bf16; torch {torch.__version__}"
+    processor = name[1] if name else platform.processor()
+    return f"{processor}, {os.cpu_count()} cores, {precision} bf16; torch {torch.__version__}"
 
 
 def print_table(header, rows):

@@ -70,9 +70,7 @@ def with_monai(paths, reader):
             transforms.ResizeWithPadOrCrop((40, 40, 40)),
         ]
     )
-    assert len(list(DataLoader(Dataset(list(map(str, paths)), pipeline), num_workers=os.cpu_count()))) == len(
-        paths
-    )
+    assert len(list(DataLoader(Dataset(list(map(str, paths)), pipeline), num_workers=os.cpu_count()))) == len(paths)
 
 
 def with_voxwise(table, cache):

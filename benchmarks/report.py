@@ -33,9 +33,7 @@ def report(folder, classes):
     np.savez(folder / "cases.npz", train_images=images, train_labels=np.arange(5000) % classes)
     train, seconds = import_module("voxwise.api.train"), []
     with timed(train, "write_results", seconds), timed(train, "report", seconds):
-        voxwise.train(
-            folder / "cases.npz", folder / f"run{classes}", width=0.125, epochs=1, folds=2, batch=128
-        )
+        voxwise.train(folder / "cases.npz", folder / f"run{classes}", width=0.125, epochs=1, folds=2, batch=128)
     return f"statistics and report, 5,000 cases, {classes} classes", f"{sum(seconds):.1f}"
 
 

@@ -92,6 +92,4 @@ def measure(name):
 
 
 if __name__ == "__main__":
-    print_table(
-        ["model", "input", "batch", "plain, ms a case", "voxwise", "gain"], map(measure, sys.argv[1:] or WORK)
-    )
+    print_table(["model", "input", "batch", "plain, ms a case", "voxwise", "gain"], map(measure, sys.argv[1:] or WORK))

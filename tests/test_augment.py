@@ -12,9 +12,7 @@ STILL = {"flips": False, "turns": False, "rotation": 0, "tilt": 0, "zoom": 0, "s
 
 
 def augmenter(**settings):
-    return Augmenter(
-        Recipe(**{"shape": (6, 8, 8), "crop_shape": (9, 12, 12), "spacing": (3, 1, 1)} | STILL | settings)
-    )
+    return Augmenter(Recipe(**{"shape": (6, 8, 8), "crop_shape": (9, 12, 12), "spacing": (3, 1, 1)} | STILL | settings))
 
 
 def apply(augment, voxels):
@@ -64,9 +62,5 @@ def test_phase_dropout_keeps_one_phase_and_never_invents_one():
 
 def test_the_shipped_schedules_are_the_papers():
     sdr, baseline = Recipe.read("sdr-former"), Recipe.read("medmnist-baseline")
-    assert [learning_rate(sdr, epoch / 200) for epoch in (2.5, 5, 102.5, 200)] == pytest.approx(
-        [5e-5, 1e-4, 5e-5, 0]
-    )
-    assert [learning_rate(baseline, epoch / 100) for epoch in (49, 50, 75)] == pytest.approx(
-        [1e-3, 1e-4, 1e-5]
-    )
+    assert [learning_rate(sdr, epoch / 200) for epoch in (2.5, 5, 102.5, 200)] == pytest.approx([5e-5, 1e-4, 5e-5, 0])
+    assert [learning_rate(baseline, epoch / 100) for epoch in (49, 50, 75)] == pytest.approx([1e-3, 1e-4, 1e-5])

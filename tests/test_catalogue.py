@@ -38,9 +38,7 @@ def check_contract(name, shape, **options):
     logits = network(x)
     assert logits.shape == (2, 3)
     F.cross_entropy(logits, torch.tensor([0, 2])).backward()
-    assert [
-        name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()
-    ] == []
+    assert [name for name, p in network.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
     assert all(any(p.grad.any() for p in backbone.parameters()) for backbone in network.backbones)
 
     reopened = voxwise.create_model(name, 2, 3, shape, width=TINY, **options)
@@ -109,9 +107,7 @@ def test_tuned_path_agrees_with_fp32(name, options, shape):
     assert np.median(list(errors.values())) < 0.15
 
 
-@pytest.mark.parametrize(
-    ("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (4, 1), (2, 2), (5, 1), (1, 2), (7, 2)]
-)
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (4, 1), (2, 2), (5, 1), (1, 2), (7, 2)])
 def test_bf16_convolution_is_right_on_shallow_maps(kernel, stride):
     torch.manual_seed(0)
     conv = Conv(16, 16, kernel, stride)
@@ -159,8 +155,7 @@ def test_an_absent_phase_has_no_influence(name, options, training):
 def test_sdr_former_has_the_papers_parameter_counts(phases, classes, millions):
     ablations = [(False, "concat"), (True, "concat"), (False, "apsm"), (True, "apsm")]
     counts = [
-        size("sdr-former", phases, classes, (14, 112, 112), bcim=bcim, merge=merge)[0]
-        for bcim, merge in ablations
+        size("sdr-former", phases, classes, (14, 112, 112), bcim=bcim, merge=merge)[0] for bcim, merge in ablations
     ]
     assert [round(count / 1e6, 2) for count in counts] == millions
 
@@ -173,9 +168,7 @@ def test_multiply_adds_equal_a_count_by_hand():
             (side, 2 * inputs, 2 * inputs, 27),
             (side, inputs, 2 * inputs, 1),
         ]
-    expected = (
-        sum(side**3 * inputs * outputs * taps for side, inputs, outputs, taps in convolutions) + 256 * 2
-    )
+    expected = sum(side**3 * inputs * outputs * taps for side, inputs, outputs, taps in convolutions) + 256 * 2
     assert size("auto", 1, 2, (8, 8, 8))[1] == expected
 
 

@@ -143,7 +143,8 @@ def test_slicer_points_are_read_in_their_declared_frame(scan, tmp_path, frame, x
     )
     (tmp_path / "F.fcsv").write_text(
         f"# Markups fiducial file version = 4.11\n# CoordinateSystem = {frame}\n"
-        f"# columns = id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID\n1,{x},{y},120,0,0,0,1,1,1,0,F-1,,\n"
+        f"# columns = id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID\n"
+        f"1,{x},{y},120,0,0,0,1,1,1,0,F-1,,\n"
     )
     assert_centred(cut_of(image=scan, point=f"{tmp_path}/F.mrk.json#point=lesion"))
     assert_centred(cut_of(image=scan, point_lps=tmp_path / "F.fcsv"))
@@ -191,9 +192,7 @@ def test_ct_phases_keep_their_enhancement_and_mr_ignores_its_gain(tmp_path):
 
 def test_every_format_and_layout_gives_the_same_probabilities(tmp_path):
     table = write_cohort(tmp_path, phases=["only"])
-    model = voxwise.load(
-        voxwise.train(table, tmp_path / "run", **QUICK | {"epochs": 4, "measurements": "none"})
-    )
+    model = voxwise.load(voxwise.train(table, tmp_path / "run", **QUICK | {"epochs": 4, "measurements": "none"}))
     rows = ["image,point_ras"]
     for index, layout in enumerate(LAYOUTS):
         for ending in (".nii.gz", ".nrrd", ".mha", ""):
@@ -218,9 +217,7 @@ def moved_by(scan, voxels, shift):
 
 @pytest.mark.parametrize("shift", [(0, 0, 0), (0, 0, 8), (3, -4.5, -5.9)])
 def test_breathing_is_corrected_on_a_real_ct_whose_contrast_differs(shared, shift):
-    scan, organs = (
-        read_scan(shared / "readers/totalseg" / f"example_{name}.nii.gz") for name in ("ct_sm", "seg")
-    )
+    scan, organs = (read_scan(shared / "readers/totalseg" / f"example_{name}.nii.gz") for name in ("ct_sm", "seg"))
     random = np.random.default_rng(0)
     enhanced = scan.array + random.uniform(-40, 120, 200)[organs.array.astype(int)] * (organs.array > 0)
     moving = moved_by(scan, enhanced + random.normal(0, 12, enhanced.shape), shift)
@@ -251,9 +248,7 @@ def test_the_cache_is_invalidated_only_by_what_a_change_touches(tmp_path, monkey
 
     def counting(source):
         scan = real(source)
-        return Scan(
-            scan.grid, lambda window: read.append((source.path.name, id(scan), scan)) or scan.read(window)
-        )
+        return Scan(scan.grid, lambda window: read.append((source.path.name, id(scan), scan)) or scan.read(window))
 
     def files_read(**settings):
         read.clear()

@@ -30,9 +30,7 @@ def test_order_comes_from_positions_and_other_files_are_ignored(tmp_path):
 
 def test_several_series_are_listed_and_can_be_picked(tmp_path):
     for seed, (number, name) in enumerate([(3, "Liver ART [1.0]"), (4, "Liver PV")]):
-        save_dicom(
-            tmp_path / name, dicom_slices(phantom(seed=seed), SeriesNumber=number, SeriesDescription=name)
-        )
+        save_dicom(tmp_path / name, dicom_slices(phantom(seed=seed), SeriesNumber=number, SeriesDescription=name))
     with pytest.raises(InputError, match=r"series 3 'Liver ART \[1.0\]', 14 slices; series 4.*#series="):
         read_scan(tmp_path)
     assert_is_phantom(read_scan(f"{tmp_path}#series=4"), seed=1)
@@ -76,9 +74,7 @@ def test_two_acquisitions_offset_by_half_a_slice_are_not_interleaved(tmp_path):
         read_scan(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "acquisition", [lambda k: k // 4, lambda k: k % 2], ids=["sequential", "interleaved"]
-)
+@pytest.mark.parametrize("acquisition", [lambda k: k // 4, lambda k: k % 2], ids=["sequential", "interleaved"])
 def test_acquisitions_that_make_one_volume_stay_one(tmp_path, acquisition):
     slices = dicom_slices(phantom())
     for k, data in enumerate(slices):
@@ -241,14 +237,10 @@ def test_vendors_series_match_their_expected_nifti(shared, name):
     volumes = image.get_fdata().reshape(*image.shape[:3], -1)
     for index in range(volumes.shape[3]):
         scan = read_scan(f"{shared}/readers/dicom2nifti/{name}#volume={index}")
-        there = nibabel.affines.apply_affine(
-            np.linalg.inv(image.affine), world(scan.array.shape, scan.affine)
-        )
+        there = nibabel.affines.apply_affine(np.linalg.inv(image.affine), world(scan.array.shape, scan.affine))
         assert scan.array.size == volumes[..., index].size
         assert np.abs((there - there.round()) * image.header.get_zooms()[:3]).max() < 0.02
-        assert np.allclose(
-            scan.array, volumes[*np.moveaxis(there.round().astype(int), -1, 0), index], rtol=1e-5
-        )
+        assert np.allclose(scan.array, volumes[*np.moveaxis(there.round().astype(int), -1, 0), index], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -287,9 +279,7 @@ def test_every_real_slice_lies_at_its_stated_position(shared, name, gaps):
         data = pydicom.dcmread(path)
         i, j, k = scan.grid.to_index(np.multiply(data.ImagePositionPatient, (-1, -1, 1)))
         assert (i, j, k) == pytest.approx((0, 0, round(k)), abs=0.02)
-        assert np.array_equal(
-            scan.array[:, :, round(k)].T, pydicom.pixels.apply_rescale(data.pixel_array, data)
-        )
+        assert np.array_equal(scan.array[:, :, round(k)].T, pydicom.pixels.apply_rescale(data.pixel_array, data))
 
 
 def test_the_liver_mask_lands_on_the_liver(shared):

@@ -58,9 +58,7 @@ def test_evaluate_uses_the_frozen_model_and_reports_by_site(run, external, tmp_p
     assert result.predictions["p_dark"].tolist() == pytest.approx(predicted["p_dark"].tolist(), abs=1e-6)
     assert result.predictions["predicted"].tolist() == predicted["predicted"].tolist()
     assert result.metrics["test"]["auc"]["value"] > 0.95
-    assert all(
-        text in result.report.read_text() for text in ("external test", "north (6 cases)", "A plain baseline")
-    )
+    assert all(text in result.report.read_text() for text in ("external test", "north (6 cases)", "A plain baseline"))
     with pytest.raises(InputError, match="holds a trained model"):
         voxwise.evaluate(run, external, run.path, overwrite=True)
 
@@ -120,7 +118,7 @@ def test_the_heat_map_peaks_on_a_planted_lesion_unless_the_weights_are_random(tm
         )
         rows.append(f"{('normal', 'lesion')[index % 2]},{index}.nii")
     (tmp_path / "t.csv").write_text("\n".join(rows))
-    run = voxwise.train(tmp_path / "t.csv", tmp_path / "run", width=0.25, folds=2, epochs=12, flips=True)
+    run = voxwise.train(tmp_path / "t.csv", tmp_path / "run", width=0.25, folds=2, epochs=30, flips=True)
     model = Ensemble.load(run, torch.device("cpu"))
     torch.manual_seed(0)
     for module in (module for member in model.members for module in member.modules()):
@@ -149,13 +147,10 @@ def test_branch_maps_and_a_second_model(run, cohort, external, tmp_path):
         tmp_path / "sdr",
         **QUICK | {"model": "sdr-former", "width": 0.125},
     )
-    voxwise.explain(
-        sdr, edited(external, tmp_path / "one.csv", lambda rows: rows[:1]), tmp_path / "out", against=run
-    )
+    voxwise.explain(sdr, edited(external, tmp_path / "one.csv", lambda rows: rows[:1]), tmp_path / "out", against=run)
     folder = tmp_path / "out/s2p0"
     total, cnn, transformer = (
-        nibabel.load(folder / name / "late.nii.gz").get_fdata()
-        for name in ("", "branches/cnn", "branches/transformer")
+        nibabel.load(folder / name / "late.nii.gz").get_fdata() for name in ("", "branches/cnn", "branches/transformer")
     )
     assert np.allclose(total, cnn + transformer, atol=0.01)
     assert nibabel.load(folder / "against/late.nii.gz").get_fdata().max() > 0
@@ -192,31 +187,23 @@ def test_a_study_shares_folds_resumes_and_refuses_changes(cohort, tmp_path):
     table = voxwise.study(tmp_path / "study.toml", cohort, tmp_path / "out", **settings)
     assert table["auc"][0] > 0.9 > table["auc"][1]
     assert table["p_holm"][1] < 0.05
-    assert table["auc"][1] == pytest.approx(
-        np.mean(list(map(float, table["auc_by_seed"][1].split()))), abs=1e-4
-    )
+    assert table["auc"][1] == pytest.approx(np.mean(list(map(float, table["auc_by_seed"][1].split()))), abs=1e-4)
     assert r"late \& 100\%" in (tmp_path / "out/study.tex").read_text()
     files = sorted((tmp_path / "out").rglob("predictions.csv"))
     assert len({tuple(read_csv(file)["fold"]) for file in files}) == 1
     shutil.rmtree(files[0].parent)
     written = [file.stat().st_mtime_ns for file in files[1:]]
-    assert voxwise.study(tmp_path / "study.toml", cohort, tmp_path / "out", **settings)["auc"].equals(
-        table["auc"]
-    )
+    assert voxwise.study(tmp_path / "study.toml", cohort, tmp_path / "out", **settings)["auc"].equals(table["auc"])
     assert [file.stat().st_mtime_ns for file in files[1:]] == written
     with pytest.raises(InputError, match="epochs changed"):
         voxwise.study(tmp_path / "study.toml", cohort, tmp_path / "out", **QUICK)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(item.name[:-5] for item in (resources.files("voxwise") / "studies").iterdir())
-)
+@pytest.mark.parametrize("name", sorted(item.name[:-5] for item in (resources.files("voxwise") / "studies").iterdir()))
 def test_shipped_studies_name_distinct_buildable_arms(name):
     study = Study.read(name)
     recipes = [Recipe.checked(**study.settings | own) for own in study.expanded(["a", "b", "c"]).values()]
-    assert (
-        len({recipe.filled(**catalogue.defaults(recipe)).to_toml() for recipe in recipes}) == len(recipes) > 1
-    )
+    assert len({recipe.filled(**catalogue.defaults(recipe)).to_toml() for recipe in recipes}) == len(recipes) > 1
 
 
 @pytest.fixture(scope="module")
@@ -246,12 +233,9 @@ def test_the_shareable_report_names_no_case_or_patient(cohort, tmp_path):
         rows.loc[0, "mask"], rows.loc[1, "label"] = "s0p0-gone.nii", ""
         rows.loc[2, "label"] = "bright"
 
-    run = voxwise.train(
-        edited(cohort, tmp_path / "t.csv", spoil), tmp_path / "run", **QUICK, skip_invalid=True
-    )
+    run = voxwise.train(edited(cohort, tmp_path / "t.csv", spoil), tmp_path / "run", **QUICK, skip_invalid=True)
     full, shareable = (
-        re.sub(r"data:[^\"]+", "", (run.path / f"{name}.html").read_text())
-        for name in ("report", "report-shareable")
+        re.sub(r"data:[^\"]+", "", (run.path / f"{name}.html").read_text()) for name in ("report", "report-shareable")
     )
     assert len(set(re.findall(r"s0p\d+", full))) > 2
     assert "s0p" not in shareable
@@ -266,7 +250,8 @@ def test_the_report_renders_in_a_browser_with_nothing_beside_it(run, tmp_path):
     page = re.sub(r"<meta http-equiv[^>]+>", probe, run.report.read_text())
     assert not re.search(r'(src|href)="(?!data:)', page)
     (tmp_path / "page.html").write_text(page)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     browser = [
         "chromium",
@@ -294,8 +279,7 @@ def test_check_lists_problems_and_confounds_and_draws_every_case(cohort, tmp_pat
     assert read_csv(tmp_path / "check-problems.csv")[["row", "case"]].to_numpy().tolist() == [["3", "s0p1"]]
     page = (tmp_path / "check.html").read_text()
     assert all(
-        f"{factor} predicts the label" in page
-        for factor in ("site", "kind of region", "pattern of missing phases")
+        f"{factor} predicts the label" in page for factor in ("site", "kind of region", "pattern of missing phases")
     )
     assert (page.count('class="case"'), page.count("<circle")) == (29, 15)
     assert voxwise.check(cohort, tmp_path).warnings == []
@@ -310,12 +294,6 @@ def test_check_flags_phases_acquired_out_of_order(tmp_path):
                 tmp_path / f"{index}/{seed}",
                 dicom_slices(phantom(seed=[index, seed]), AcquisitionTime=time, StudyDate="20240101"),
             )
-        rows.append(
-            {"case": f"c{index}", "label": index % 2, "image_one": f"{index}/0", "image_two": f"{index}/1"}
-        )
+        rows.append({"case": f"c{index}", "label": index % 2, "image_one": f"{index}/0", "image_two": f"{index}/1"})
     pd.DataFrame(rows).to_csv(tmp_path / "t.csv", index=False)
-    assert (
-        voxwise.check(tmp_path / "t.csv", tmp_path / "out")
-        .warnings[-1]
-        .endswith("They are: c2 (two before one).")
-    )
+    assert voxwise.check(tmp_path / "t.csv", tmp_path / "out").warnings[-1].endswith("They are: c2 (two before one).")

@@ -32,15 +32,14 @@ def test_a_pacs_export_becomes_a_table_with_doubts_marked(tmp_path, monkeypatch)
     for index, (patient, names) in enumerate(studies):
         study = {"PatientID": patient, "StudyInstanceUID": generate_uid(), "StudyDate": f"2024010{index + 1}"}
         for number, name in enumerate(names, 2):
-            slices = dicom_slices(
-                phantom(seed=[index, number]), SeriesNumber=number, SeriesDescription=name, **study
-            )
+            slices = dicom_slices(phantom(seed=[index, number]), SeriesNumber=number, SeriesDescription=name, **study)
             # The first study's series share a folder, and each is broken in two by the other's files.
             folder = tmp_path / "export" / f"S{index}" / (str(number) if index else "")
             save_dicom(folder, slices[:7], f"a{number}")
             save_dicom(folder, slices[7:], f"b{number}")
     (tmp_path / "sheet.csv").write_text(
-        "Study list\nMRN;Diagnosis;point_ras\n007;HCC;-19 29 120\n007;cyst;-20 25 115\n7;HCC;-19 29 120\n8;cyst;-19 29 120\n9;HCC;-19 29 120\n"
+        "Study list\nMRN;Diagnosis;point_ras\n007;HCC;-19 29 120\n007;cyst;-20 25 115\n"
+        "7;HCC;-19 29 120\n8;cyst;-19 29 120\n9;HCC;-19 29 120\n"
     )
     out = tmp_path / "tables/cases.csv"
     flags = [
@@ -65,9 +64,7 @@ def test_a_pacs_export_becomes_a_table_with_doubts_marked(tmp_path, monkeypatch)
         ("cyst", ["arterial", "venous"]),
         ("cyst", ["venous"]),
     ]
-    assert np.array_equal(
-        voxwise.read_scan(str(cohort.cases[0].images["venous"])).array, phantom(seed=[0, 3])
-    )
+    assert np.array_equal(voxwise.read_scan(str(cohort.cases[0].images["venous"])).array, phantom(seed=[0, 3]))
     assert command(["import", "dicom", str(tmp_path / "export"), "-o", str(out)]) == 2
 
 
@@ -149,14 +146,12 @@ def test_lld_mmri_with_the_recipe_gives_the_official_crop(tmp_path, layout):
     item = cut(cohort.cases[1], Files(Cache(None)), recipe)
     for phase, found in zip(cohort.phases, item.tensor(recipe).voxels[0], strict=True):
         crop = torch.from_numpy(crops["MR22", phase]).float()[None, None]
-        expected = torch.nn.functional.interpolate(
-            crop, (16, 128, 128), mode="trilinear", align_corners=True
-        )[0, 0].numpy()
+        expected = torch.nn.functional.interpolate(crop, (16, 128, 128), mode="trilinear", align_corners=True)[
+            0, 0
+        ].numpy()
         assert np.allclose(found, (expected - expected.min()) / np.ptp(expected), atol=1e-3)
     if layout != "crops":
-        assert voxwise.read_scan(str(cohort.cases[0].images["dwi"])).grid.spacing == pytest.approx(
-            [0.7, 0.8, 3]
-        )
+        assert voxwise.read_scan(str(cohort.cases[0].images["dwi"])).grid.spacing == pytest.approx([0.7, 0.8, 3])
 
 
 def test_the_challenges_splits_and_json(tmp_path):
@@ -197,12 +192,9 @@ def lidc_nodule(score, i, j, half, slices=(7, 8)):
         + [(-s, half) for s in side]
         + [(-half, -s) for s in side]
     )
-    edge = "".join(
-        f"<edgeMap><xCoord>{i + x}</xCoord><yCoord>{j + y}</yCoord></edgeMap>" for x, y in ring or [(0, 0)]
-    )
+    edge = "".join(f"<edgeMap><xCoord>{i + x}</xCoord><yCoord>{j + y}</yCoord></edgeMap>" for x, y in ring or [(0, 0)])
     rois = "".join(
-        f"<roi><imageZposition>{100 + 2.5 * k}</imageZposition><inclusion>TRUE</inclusion>{edge}</roi>"
-        for k in slices
+        f"<roi><imageZposition>{100 + 2.5 * k}</imageZposition><inclusion>TRUE</inclusion>{edge}</roi>" for k in slices
     )
     traits = f"<characteristics><malignancy>{score}</malignancy></characteristics>" if score else ""
     return f"<unblindedReadNodule><noduleID>n</noduleID>{traits}{rois}</unblindedReadNodule>"
@@ -224,7 +216,8 @@ def test_lidc_follows_the_usual_protocol(tmp_path):
     ]
     body = "".join(f"<readingSession>{session}</readingSession>" for session in sessions)
     (folder / "069.xml").write_text(
-        f'<LidcReadMessage xmlns="http://www.nih.gov"><ResponseHeader><SeriesInstanceUid>{uid}</SeriesInstanceUid></ResponseHeader>{body}</LidcReadMessage>'
+        f'<LidcReadMessage xmlns="http://www.nih.gov"><ResponseHeader>'
+        f"<SeriesInstanceUid>{uid}</SeriesInstanceUid></ResponseHeader>{body}</LidcReadMessage>"
     )
     table = voxwise.import_lidc(tmp_path / "LIDC-IDRI", tmp_path / "cases.csv")
     assert table[["patient", "label", "malignancy", "readers"]].to_numpy().tolist() == [

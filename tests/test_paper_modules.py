@@ -51,9 +51,7 @@ def naive_attention(layer, x, together, bias=None):
 def test_grid_attention(shape):
     layer, x = attention.GridAttention(8, 2).double(), volume(2, 8, *shape)
     steps = [math.ceil(size / 7) for size in shape]
-    expected = naive_attention(
-        layer, x, lambda a, b: all((a[axis] - b[axis]) % steps[axis] == 0 for axis in (1, 2))
-    )
+    expected = naive_attention(layer, x, lambda a, b: all((a[axis] - b[axis]) % steps[axis] == 0 for axis in (1, 2)))
     assert torch.allclose(layer(x)[1], expected)
 
 
@@ -80,9 +78,7 @@ def check_against_summary(layer, x, summary):
     keys, values = layer.kv(layer.norm(torch.stack(summary))).chunk(2, dim=1)
     y = layer(x)
     for at in voxels(x):
-        assert torch.allclose(
-            y[0, :, *at], layer.project(one_query(layer.q(x[0, :, *at]), keys, values, layer.heads))
-        )
+        assert torch.allclose(y[0, :, *at], layer.project(one_query(layer.q(x[0, :, *at]), keys, values, layer.heads)))
 
 
 def test_spatial_reduction_attention():
@@ -110,10 +106,7 @@ def test_botnet_attention_uses_relative_positions():
     q, k, v = torch.stack([layer.qkv(x[0, :, *at]) for at in voxels(x)]).chunk(3, dim=1)
     for index, at in enumerate(voxels(x)):
         r = torch.stack(
-            [
-                sum(layer.relative[axis, other[axis] - at[axis] + 8] for axis in range(3))
-                for other in voxels(x)
-            ]
+            [sum(layer.relative[axis, other[axis] - at[axis] + 8] for axis in range(3)) for other in voxels(x)]
         )
         assert torch.allclose(layer(x)[0, :, *at], one_query(q[index], k + r.repeat(1, 4), v, 4))
 
@@ -129,20 +122,14 @@ def naive_cam(cam, x):
         for head, (q, k, v) in enumerate(zip(*(part.chunk(cam.heads) for part in qkv.chunk(3)), strict=True)):
             rows = []
             for query in q.unbind(axis):
-                cosines = torch.stack(
-                    [(query * key).sum() / query.norm() / key.norm() for key in k.unbind(axis)]
-                )
+                cosines = torch.stack([(query * key).sum() / query.norm() / key.norm() for key in k.unbind(axis)])
                 weights = (cosines * inverse_d[head]).softmax(dim=0)
-                rows.append(
-                    sum(weight * value for weight, value in zip(weights, v.unbind(axis), strict=True))
-                )
+                rows.append(sum(weight * value for weight, value in zip(weights, v.unbind(axis), strict=True)))
             heads.append(torch.stack(rows, dim=axis))
         return torch.cat(heads)
 
     inverse_d, qkv = cam.inverse_d.view(4, -1), project(cam.qkv.weight, x)
-    y_s = project(
-        cam.fuse.weight, torch.cat([attend_along(axis, qkv, inverse_d[axis - 1]) for axis in (1, 2, 3)])
-    )
+    y_s = project(cam.fuse.weight, torch.cat([attend_along(axis, qkv, inverse_d[axis - 1]) for axis in (1, 2, 3)]))
     return project(cam.project.weight, attend_along(0, project(cam.depth_qkv.weight, y_s), inverse_d[3]))
 
 

@@ -99,7 +99,7 @@ def test_an_absurd_header_is_refused_before_allocating(tmp_path):
     header = nibabel.Nifti1Header()
     header.set_data_shape((30000, 30000, 30000))
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4))
-    text = "ObjectType = Image\nNDims = 3\nDimSize = 30000 30000 30000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
+    text = "NDims = 3\nDimSize = 30000 30000 30000\nElementType = MET_SHORT\nElementDataFile = LOCAL\n"
     (tmp_path / "a.mha").write_text(text)
     for name in ("a.nii", "a.mha"):
         with pytest.raises(InputError, match="above the limit"):
@@ -114,13 +114,9 @@ def test_a_file_that_is_no_scan_is_refused_by_name(tmp_path, name, content):
         read_scan(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    "name", ["anatomical.nii", "example4d.nii.gz", "example_nifti2.nii.gz", "functional.nii"]
-)
+@pytest.mark.parametrize("name", ["anatomical.nii", "example4d.nii.gz", "example_nifti2.nii.gz", "functional.nii"])
 def test_nibabels_own_files(shared, name):
     image = nibabel.load(shared / "readers/nibabel" / name)
     scan = read_scan(f"{image.get_filename()}#volume={image.ndim - 3}")
-    assert np.allclose(
-        scan.array, image.get_fdata()[..., 1] if image.ndim == 4 else image.get_fdata(), rtol=1e-5
-    )
+    assert np.allclose(scan.array, image.get_fdata()[..., 1] if image.ndim == 4 else image.get_fdata(), rtol=1e-5)
     assert np.allclose(scan.affine, image.affine)

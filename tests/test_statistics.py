@@ -19,9 +19,7 @@ from voxwise.training.scoring import calibrate
 
 def predictions(labels, probabilities, patients=None):
     classes = tuple("abcd"[: probabilities.shape[1]])
-    table = pd.DataFrame(
-        {"case": range(len(labels)), "label": np.array(classes)[labels], "split": "test", "fold": ""}
-    )
+    table = pd.DataFrame({"case": range(len(labels)), "label": np.array(classes)[labels], "split": "test", "fold": ""})
     table["patient"] = table["case"] if patients is None else patients
     return Predictions(
         pd.concat([table, scored(classes, probabilities, probabilities.argmax(axis=1))], axis=1), classes
@@ -36,12 +34,8 @@ def binary(labels, scores, patients=None):
 def test_weighted_metrics_equal_scikit_learns(classes):
     random = np.random.default_rng(0)
     labels, weights = random.integers(classes, size=150), random.integers(4, size=150).astype(float)
-    p = special.softmax(
-        (random.normal(size=(150, classes)) + np.eye(classes)[labels]).round(), axis=1
-    )  # with ties
-    found = {
-        name: value[0] for name, value in weighted_metrics(predictions(labels, p), weights[None]).items()
-    }
+    p = special.softmax((random.normal(size=(150, classes)) + np.eye(classes)[labels]).round(), axis=1)  # with ties
+    found = {name: value[0] for name, value in weighted_metrics(predictions(labels, p), weights[None]).items()}
     said, w = p.argmax(axis=1), {"sample_weight": weights}
     expected = {
         "auc": sk.roc_auc_score(labels, p[:, 1] if classes == 2 else p, multi_class="ovr", **w),
@@ -81,7 +75,6 @@ def test_listing_every_lesion_five_times_does_not_narrow_the_interval():
 
 def test_intervals_cover_the_truth_when_lesions_cluster_in_patients():
     random, patients, trials = np.random.default_rng(0), np.repeat(np.arange(80), 3), 200
-    labels = patients % 2
     truth = {
         "auc": stats.norm.cdf(1 / np.sqrt(2)),
         "accuracy": stats.norm.cdf(0.5),
@@ -90,6 +83,7 @@ def test_intervals_cover_the_truth_when_lesions_cluster_in_patients():
     truth |= dict.fromkeys(["f1", "sensitivity_b", "specificity_b", "precision_b"], truth["accuracy"])
     covered = dict.fromkeys([*truth, "difference"], 0)
     for _ in range(trials):
+        labels = random.integers(2, size=80)[patients]
         noise = 0.8 * random.normal(size=(2, 80))[:, patients] + 0.6 * random.normal(size=(2, 240))
         first, second = (bootstrap(binary(labels, labels - 0.5 + own, patients), count=400) for own in noise)
         for name, value in truth.items():
@@ -111,9 +105,7 @@ def test_delong_gives_the_worked_example_of_hanley_and_mcneil():
 def test_delong_equals_its_definition():
     random, positive = np.random.default_rng(0), np.arange(40) < 15
     scores = (random.normal(size=(2, 40)) + random.normal(size=40) + [[1], [2]] * positive).round(1)
-    wins = np.array(
-        [[[(x > y) + (x == y) / 2 for y in own[~positive]] for x in own[positive]] for own in scores]
-    )
+    wins = np.array([[[(x > y) + (x == y) / 2 for y in own[~positive]] for x in own[positive]] for own in scores])
     covariance = np.cov(wins.mean(axis=2)) / 15 + np.cov(wins.mean(axis=1)) / 25
     z = (wins[0].mean() - wins[1].mean()) / np.sqrt(covariance @ [1, -1] @ [1, -1])
     assert comparison.delong(positive, *scores).p == pytest.approx(2 * stats.norm.sf(abs(z)))
@@ -160,10 +152,7 @@ def test_the_auc_test_suits_the_cases():
     labels = np.arange(40) % 2
     scores = np.random.default_rng(0).normal(labels, size=(2, 40))
     assert comparison.auc_difference(*(binary(labels, own) for own in scores)).test == "DeLong"
-    assert (
-        "bootstrap"
-        in comparison.auc_difference(*(binary(labels, own, np.arange(40) // 2) for own in scores)).test
-    )
+    assert "bootstrap" in comparison.auc_difference(*(binary(labels, own, np.arange(40) // 2) for own in scores)).test
 
 
 def test_net_benefit():
@@ -179,9 +168,9 @@ def rare_class(count=4000, sharpness=1):
 
 
 def test_the_temperature_undoes_overconfidence():
-    assert Calibration.fit(
-        *rare_class(sharpness=3), np.array([0.9, 0.1]), Decision()
-    ).temperature == pytest.approx(3, rel=0.06)
+    assert Calibration.fit(*rare_class(sharpness=3), np.array([0.9, 0.1]), Decision()).temperature == pytest.approx(
+        3, rel=0.06
+    )
 
 
 @pytest.mark.parametrize(
@@ -206,10 +195,7 @@ def test_no_cases_label_reaches_its_own_score():
     before = calibrate(logits, labels, split, fold, rule)[1]
     for part in (-1, 1):
         after = calibrate(logits, np.where(fold == part, 1 - labels, labels), split, fold, rule)[1]
-        assert all(
-            np.array_equal(old[fold == part], new[fold == part])
-            for old, new in zip(before, after, strict=True)
-        )
+        assert all(np.array_equal(old[fold == part], new[fold == part]) for old, new in zip(before, after, strict=True))
     assert not np.array_equal(before[0][fold == 0], after[0][fold == 0])
 
 
@@ -217,9 +203,7 @@ def test_no_cases_label_reaches_its_own_score():
 def test_the_baseline_is_scikit_learns_logistic_regression(classes):
     labels = np.arange(60) % classes
     features = np.random.default_rng(0).normal(labels[:, None], size=(60, 2)) * [1, 300] + 50
-    expected = (
-        make_pipeline(StandardScaler(), LogisticRegression()).fit(features, labels).predict_proba(features)
-    )
+    expected = make_pipeline(StandardScaler(), LogisticRegression()).fit(features, labels).predict_proba(features)
     assert np.allclose(
         special.softmax(Baseline.fit("none", features, labels).logits(features), axis=1), expected, atol=1e-4
     )

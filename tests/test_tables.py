@@ -36,12 +36,9 @@ def read(tmp_path, content, **options):
 
 def assert_clean(cohort, folder):
     found = [
-        [case.name, case.patient, case.label, case.images["image"].path, case.regions[""]]
-        for case in cohort.cases
+        [case.name, case.patient, case.label, case.images["image"].path, case.regions[""]] for case in cohort.cases
     ]
-    assert found == [
-        [*row[:3], folder / row[3], Point(tuple(map(float, row[4].split())), "lps")] for row in ROWS[1:]
-    ]
+    assert found == [[*row[:3], folder / row[3], Point(tuple(map(float, row[4].split())), "lps")] for row in ROWS[1:]]
     assert cohort.problems == cohort.left_out == ()
 
 
@@ -60,12 +57,7 @@ def assert_clean(cohort, folder):
         text([[" Case", "Patient ID", "Label ", "IMAGE", "Point LPS"], *ROWS[1:]]),
         text([["", *row, ""] for row in ROWS]),
         text([*ROWS[:2], ROWS[0], *ROWS[2:]]),
-        text(
-            [
-                [*row, note]
-                for row, note in zip(ROWS, ["Image quality", "good", "poor,\nblurred", ""], strict=True)
-            ]
-        ),
+        text([[*row, note] for row, note in zip(ROWS, ["Image quality", "good", "poor,\nblurred", ""], strict=True)]),
         text().replace("/", "\\"),
         text().replace(",", ", "),
     ],
@@ -135,7 +127,8 @@ def test_options_templates_and_class_groups(tmp_path):
 def test_a_mask_outranks_a_box_and_a_blank_phase_is_absent(tmp_path):
     cohort = read(
         tmp_path,
-        "label,image_a,image_b,point_ras,box_ras,mask\nx,a.nii,,1 2 3,1 2 3 4 5 6,m.nii\nx,a.nii,b.nii,1 2 3,1 2 3 4 5 6,",
+        "label,image_a,image_b,point_ras,box_ras,mask\n"
+        "x,a.nii,,1 2 3,1 2 3 4 5 6,m.nii\nx,a.nii,b.nii,1 2 3,1 2 3 4 5 6,",
     )
     assert [(list(case.images), case.region_kind) for case in cohort.cases] == [
         (["a"], "mask"),

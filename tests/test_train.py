@@ -46,9 +46,7 @@ def test_a_run_learns_and_its_metrics_come_from_its_predictions(run):
     ]
     assert (len(table), set(table["split"]), set(table["fold"])) == (30, {"cv"}, {0, 1})
     assert run.metrics["cv"]["auc"]["value"] == pytest.approx(roc_auc_score(table["label"], table["p_dark"]))
-    assert run.metrics["cv"]["accuracy"]["value"] == pytest.approx(
-        accuracy_score(table["label"], table["predicted"])
-    )
+    assert run.metrics["cv"]["accuracy"]["value"] == pytest.approx(accuracy_score(table["label"], table["predicted"]))
     assert run.metrics["cv"]["auc"]["value"] > 0.95
 
 
@@ -58,9 +56,7 @@ def test_labels_that_mean_nothing_score_at_chance(tmp_path):
 
     def shuffle(rows):
         rows["label"] = np.arange(40) // 2 % 2
-        return pd.concat([rows.assign(case=rows["case"] + str(copy)) for copy in range(4)]).drop(
-            columns="patient"
-        )
+        return pd.concat([rows.assign(case=rows["case"] + str(copy)) for copy in range(4)]).drop(columns="patient")
 
     run = voxwise.train(
         edited(table, tmp_path / "t.csv", shuffle), tmp_path / "run", **QUICK | {"epochs": 6, "batch": 16}
@@ -134,9 +130,7 @@ def test_the_kind_of_region_never_reaches_the_model(run, small, tmp_path):
 
     mixed = edited(small, tmp_path / "mixed.csv", mix)
     model = voxwise.load(voxwise.train(mixed, tmp_path / "run", **QUICK))
-    assert model.predict(mixed)["p_dark"].tolist() == pytest.approx(
-        model.predict(small)["p_dark"].tolist(), abs=1e-5
-    )
+    assert model.predict(mixed)["p_dark"].tolist() == pytest.approx(model.predict(small)["p_dark"].tolist(), abs=1e-5)
     assert (
         voxwise.load(run).predict(mixed)["error"].str.contains("measures each lesion's mask").tolist()
         == [True, False] * 4
@@ -242,9 +236,7 @@ def test_predict_names_failed_rows_and_takes_a_single_case(run, small, tmp_path,
     files = {name: small.parent / f"s1p0-{name}.nii.gz" for name in ("early", "late", "mask")}
     one = ["--image", f"late={files['late']}", "--image", f"early={files['early']}", "--mask", files["mask"]]
     assert cli("predict", run.path, *one, "-o", tmp_path / "p.csv") == 0
-    assert float(read_csv(tmp_path / "p.csv")["p_dark"][0]) == pytest.approx(
-        float(result["p_dark"][0]), abs=1e-5
-    )
+    assert float(read_csv(tmp_path / "p.csv")["p_dark"][0]) == pytest.approx(float(result["p_dark"][0]), abs=1e-5)
 
 
 def test_a_damaged_or_newer_model_is_refused(run, tmp_path):
@@ -270,16 +262,10 @@ def test_three_phases_initialise_eight(tmp_path, caplog):
         voxwise.train(eight, tmp_path / "other", init=source, model="resnet18")
     settings = {name: value for name, value in QUICK.items() if name != "width"}
     with caplog.at_level("INFO", "voxwise"):
-        target = voxwise.train(
-            eight, tmp_path / "target", init=source, **settings, learning_rate=1e-12, seed=5
-        )
+        target = voxwise.train(eight, tmp_path / "target", init=source, **settings, learning_rate=1e-12, seed=5)
     assert "Backbone: kept; phase merging: new; neck:" in caplog.text
-    old, new = (
-        Ensemble.load(run, torch.device("cpu")).members[0].network.backbones for run in (source, target)
-    )
-    assert all(
-        torch.allclose(a, b, atol=1e-8) for a, b in zip(old.parameters(), new.parameters(), strict=True)
-    )
+    old, new = (Ensemble.load(run, torch.device("cpu")).members[0].network.backbones for run in (source, target))
+    assert all(torch.allclose(a, b, atol=1e-8) for a, b in zip(old.parameters(), new.parameters(), strict=True))
     with pytest.raises(InputError, match="has learned from this scan"):
         voxwise.train(three, tmp_path / "leak", init=target, folds=2)
 
@@ -292,10 +278,10 @@ def test_the_demo_is_labelled_synthetic(tmp_path, capsys):
 
 
 def test_help_does_not_import_torch():
-    script = "import sys; from voxwise.cli.main import run; run(['train', '--help']); assert not {'torch', 'numpy'} & set(sys.modules)"
+    script = "import sys; from voxwise.cli.main import run; run(['train', '--help'])"
+    script += "; assert not {'torch', 'numpy'} & set(sys.modules)"
     assert (
-        "--epochs"
-        in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+        "--epochs" in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     )
 
 
@@ -303,9 +289,7 @@ def test_help_does_not_import_torch():
 def test_cuda_trains_and_agrees_with_the_cpu(cohort, tmp_path):
     run = voxwise.train(cohort, tmp_path / "run", **QUICK | {"epochs": 14}, device="cuda")
     assert run.metrics["cv"]["auc"]["value"] > 0.95
-    assert np.allclose(
-        *(voxwise.load(run, device).predict(cohort)["p_dark"] for device in ("cpu", "cuda")), atol=5e-3
-    )
+    assert np.allclose(*(voxwise.load(run, device).predict(cohort)["p_dark"] for device in ("cpu", "cuda")), atol=5e-3)
 
 
 def test_real_prostate_findings_work_through_templates(shared, tmp_path):

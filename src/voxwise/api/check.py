@@ -106,9 +106,7 @@ def _pictures(case: Case, files: Files, settings: Preparation) -> list[Picture]:
     first = next(iter(outlines))
     volume = seen(crops.voxels[0][crops.present[0]][0], settings)
     depth, row = volume.shape[0] // 2, volume.shape[1] // 2
-    pictures = [
-        replace(view, outline=outlines[phase][depth]) for phase, view in axial_views(crops, settings).items()
-    ]
+    pictures = [replace(view, outline=outlines[phase][depth]) for phase, view in axial_views(crops, settings).items()]
     coronal = shaded(volume[::-1, row], grey_window(volume))
     pictures.append(Picture("coronal", coronal, spacing[0] / spacing[2], outlines[first][::-1, row]))
     return pictures + (_points_on_slices(case, files) if case.region_kind == "point" else [])

@@ -31,10 +31,7 @@ def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
     )
     names = next(names for names in endings if len(set(names)) == len(names))
     models = paired(
-        {
-            name: Predictions.of(Run(path).predictions).headline()[1]
-            for name, path in zip(names, paths, strict=True)
-        }
+        {name: Predictions.of(Run(path).predictions).headline()[1] for name, path in zip(names, paths, strict=True)}
     )
     table, first = pd.DataFrame(compare_pairs(models)), models[names[0]]
     write_csv(table, out / "comparison.csv")

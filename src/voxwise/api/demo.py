@@ -10,9 +10,7 @@ from voxwise.data.synthetic import write_cohort
 from voxwise.io.run import Run
 
 
-def demo(
-    out: str | Path = "voxwise-demo", *, patients: int = 90, overwrite: bool = False, **settings: Any
-) -> Run:
+def demo(out: str | Path = "voxwise-demo", *, patients: int = 90, overwrite: bool = False, **settings: Any) -> Run:
     """Writes a synthetic three-phase liver cohort to `out/data`, and trains on it in `out/run`."""
     out = Path(out)
     table = out / "data" / "cases.csv"

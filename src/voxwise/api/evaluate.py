@@ -51,9 +51,7 @@ def evaluate(
         checked = audit(cohort, settings, cache_folder(cache))
         crops = checked.require_readable()
         named = {case.patient for case in cohort.cases} if not cohort.arrays else set()
-        shared = (
-            set() if distinct_patients else named & _training_patients(model_folder(run).resolve().parent)
-        )
+        shared = set() if distinct_patients else named & _training_patients(model_folder(run).resolve().parent)
         _refuse_overlap(checked, model, shared)
         announce_exclusions(checked)
 
@@ -75,8 +73,8 @@ def evaluate(
                 warnings_about(checked),
             )
         text = (
-            f"A frozen model ({card.architecture.model}, the mean of {len(model.members)} networks' logits) was applied "
-            "with the temperature and operating point fixed at training. No test scan was among its training scans."
+            f"A frozen model ({card.architecture.model}, the mean of {len(model.members)} networks' logits) was "
+            "applied with the temperature and operating point fixed at training. It had learned from no test scan."
         )
         report(Run(out), model, checked, f"{methods.preparation(settings)} {text}", external=True)
     return Run(out)
@@ -91,9 +89,7 @@ def _as_test(cohort: Cohort, classes: tuple[str, ...]) -> Cohort:
     names = {label_key(name): name for name in classes}
     cases = [case for case in cohort.cases if case.split == "test" or not cohort.arrays]
     unknown = [
-        case.problem(
-            f"its label {case.label} is not one of the model's: {some(classes)}. Map labels with --classes."
-        )
+        case.problem(f"its label {case.label} is not one of the model's: {some(classes)}. Map labels with --classes.")
         for case in cases
         if label_key(case.label) not in names
     ]
@@ -107,9 +103,7 @@ def _as_test(cohort: Cohort, classes: tuple[str, ...]) -> Cohort:
 
 def _training_patients(folder: Path) -> set[str]:
     if not (folder / "cohort.csv").is_file():
-        say(
-            "This model is apart from its run, which has the patient ids, so overlap is checked by scan content only."
-        )
+        say("This model is apart from its run, which has the patient ids, so overlap is checked by scan content only.")
         return set()
     cohort = Run(folder).cohort
     return set(cohort["patient"][cohort["split"] != "test"])
@@ -125,7 +119,5 @@ def _refuse_overlap(checked: Audit, model: Ensemble, shared_patients: set[str]) 
             patients.append(case.problem(f"the model has learned from a patient {case.patient}."))
     if scans or patients:
         way_out = f"{len(scans) + len(patients)} cases overlap with training, so this is no external test. Remove them."
-        way_out += " If the same ids belong to different people, say so with --distinct-patients." * bool(
-            patients
-        )
+        way_out += " If the same ids belong to different people, say so with --distinct-patients." * bool(patients)
         raise refusal(checked.cohort.name, scans[:50] + patients[:50], way_out)

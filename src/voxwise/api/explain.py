@@ -57,9 +57,7 @@ def explain(
     if target is not None and label_key(target) not in map(label_key, model.classes):
         raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
     if rival and set(rival.classes) != set(model.classes):
-        raise InputError(
-            f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared."
-        )
+        raise InputError(f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared.")
     check_output(out / "explanations.csv", overwrite)
     cohort = open_cohort(data, options, model.ensemble.card.preparation, labelled=False)
     if not overwrite and (
@@ -71,9 +69,7 @@ def explain(
         for case in cohort.cases
         for source in case.images.values()
     ):
-        raise InputError(
-            f"{out} holds the scans themselves, which the maps would overwrite. Choose another folder."
-        )
+        raise InputError(f"{out} holds the scans themselves, which the maps would overwrite. Choose another folder.")
     theirs = open_cohort(data, options, rival.ensemble.card.preparation, labelled=False) if rival else cohort
     their_cases = {case.name: case for case in theirs.cases}
 
@@ -130,9 +126,7 @@ def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Expla
 def _input_grid(item: _Explained, phase: str) -> Grid:
     """Where the network's input lies in that phase's own millimetres."""
     stored, shape = np.array(item.settings.crop_shape), np.array(item.settings.shape)
-    return Grid(as_shape(stored), np.array(item.cut.facts.phases[phase].affine)).window(
-        (stored - shape) // 2, shape
-    )
+    return Grid(as_shape(stored), np.array(item.cut.facts.phases[phase].affine)).window((stored - shape) // 2, shape)
 
 
 def _write_maps(folder: Path, case: Case, item: _Explained) -> None:
@@ -164,9 +158,7 @@ def _heat_rows(name: str, item: _Explained, depth: int) -> dict[str, list[Pictur
     """The summed map, captioned with each phase's weight and effect, then each branch's."""
 
     def caption(phase: str) -> str:
-        weight, change = (
-            item.row.get(f"{column}_{phase}", np.nan) for column in ("weight", "change_without")
-        )
+        weight, change = (item.row.get(f"{column}_{phase}", np.nan) for column in ("weight", "change_without"))
         lines = [
             f"APSM weight {weight:.2f}" * (not np.isnan(weight)),
             f"without it, p {change:+.2f}" * (not np.isnan(change)),
@@ -174,11 +166,7 @@ def _heat_rows(name: str, item: _Explained, depth: int) -> dict[str, list[Pictur
         return "\n".join(filter(None, lines))
 
     views = axial_views(item.crops, item.settings, depth, item.evidence.heat)
-    rows = {
-        name: [
-            replace(picture, caption=caption(phase) or picture.caption) for phase, picture in views.items()
-        ]
-    }
+    rows = {name: [replace(picture, caption=caption(phase) or picture.caption) for phase, picture in views.items()]}
     for branch, heat in item.evidence.branches.items() if len(item.evidence.branches) > 1 else ():
         rows[f"{name}\n{branch}"] = list(
             axial_views(item.crops, item.settings, depth, heat / max(heat.max(), 1e-30)).values()

@@ -58,9 +58,7 @@ def import_lidc(folder: str | Path, out: str | Path, *, overwrite: bool = False)
     """TCIA's LIDC-IDRI download, with consensus masks written to `<out>-masks/`."""
     out = Path(out)
     check_output(out, overwrite)
-    return _written(
-        lidc.read_lidc(Path(folder).resolve(), out.parent, out.with_name(f"{out.stem}-masks")), out
-    )
+    return _written(lidc.read_lidc(Path(folder).resolve(), out.parent, out.with_name(f"{out.stem}-masks")), out)
 
 
 def _written(rows: list[Row], out: Path) -> pd.DataFrame:

@@ -56,9 +56,7 @@ class Model:
         probabilities = calibration.probabilities(np.concatenate([np.zeros((0, len(self.classes))), *logits]))
         table = scored(self.classes, probabilities, calibration.decide(probabilities))
         done = pd.concat([pd.DataFrame(names, columns=["row", "case"]), table], axis=1).assign(error="")
-        errors = [
-            {"row": item.row, "case": item.case, "predicted": "", "error": item.cause} for item in failed
-        ]
+        errors = [{"row": item.row, "case": item.case, "predicted": "", "error": item.cause} for item in failed]
         rows = pd.DataFrame(done.to_dict("records") + errors, columns=done.columns)
         return rows.sort_values("row", kind="stable").drop(columns="row").reset_index(drop=True)
 

@@ -36,9 +36,7 @@ def report(run: Run, model: Ensemble, checked: Audit, methods: str, external: bo
     rows = np.random.default_rng(0).permutation(len(main))[:_IMPORTANCE_CASES]
     several = len(checked.cohort.phases) > 1
     confidence = main.probabilities[range(len(main)), main.predicted]
-    wrong = sorted(np.flatnonzero(main.predicted != main.labels), key=lambda row: -confidence[row])[
-        :_MISTAKES
-    ]
+    wrong = sorted(np.flatnonzero(main.predicted != main.labels).tolist(), key=lambda row: -confidence[row])[:_MISTAKES]
     baseline = run.baseline
     findings = Findings(
         predictions=predictions,
@@ -80,8 +78,6 @@ def _mistake(model: Ensemble, scored: Scored, main: Predictions, row: int) -> Mi
     # A lesion is in its crop's middle slice; in a whole scan, the evidence says where to look.
     depth = None if settings.region == "lesion" else hottest_slice(heat)
     plain, hot = axial_views(case, settings, depth), axial_views(case, settings, depth, heat)
-    pictures = [
-        picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))
-    ]
+    pictures = [picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))]
     name, label, predicted = main.table.loc[row, ["case", "label", "predicted"]]
     return Mistake(name, label, predicted, main.probabilities[row, said], pictures)

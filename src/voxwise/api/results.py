@@ -60,9 +60,7 @@ def write_results(
         "left_out": [asdict(problem) for problem in checked.cohort.left_out],
         "warnings": [asdict(warning) for warning in warnings],
         "notes": {
-            case.name: facts.notes
-            for case, facts in zip(checked.cases, checked.facts, strict=True)
-            if facts.notes
+            case.name: facts.notes for case, facts in zip(checked.cases, checked.facts, strict=True) if facts.notes
         },
     }
     write_json(folder / "run.json", record | account)

@@ -74,9 +74,10 @@ def study(
     table = study_table.tabulate(results)
     text = study_table.readable(table)
     caption = (
-        f"{design.title} {'Synthetic data. ' * cohort.synthetic}Means over the seeds {some(seeds)}, with 95% intervals. "
-        "Each arm's AUC is tested against the first's, by a paired bootstrap over patients (p) and by a paired t-test "
-        f"across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. Minutes are for one run."
+        f"{design.title} {'Synthetic data. ' * cohort.synthetic}Means over the seeds {some(seeds)}, with 95% "
+        "intervals. Each arm's AUC is tested against the first's, by a paired bootstrap over patients (p) and by a "
+        f"paired t-test across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. "
+        "Minutes are for one run."
     )
     write_csv(table, out / "study.csv")
     write_text(out / "study.md", f"{study_table.markdown(text)}\n{caption.strip()}\n")

@@ -27,7 +27,7 @@ from voxwise.data.plan import plan_schedule
 from voxwise.data.splits import Splits, make_splits
 from voxwise.evaluation import methods
 from voxwise.evaluation.baseline import Baseline
-from voxwise.inference.device import choose_device, has_bf16
+from voxwise.inference.device import choose_device, describe_hardware
 from voxwise.inference.ensemble import Card, Ensemble
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
@@ -91,13 +91,11 @@ def train(
             scans=_learned_scans(checked, splits, source),
         )
         model = Ensemble(card, members)
-        cohort = cohort_table(checked).assign(
-            split=splits.split, fold=np.append(splits.names, "")[splits.fold]
-        )
+        cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
         record = {
             "init": inherited,
             "parameters": catalogue.parameter_count(members[0]),
-            "hardware": f"{hardware.type.upper()} in {'bf16' if has_bf16(hardware) else 'fp32'}",
+            "hardware": describe_hardware(hardware),
             "torch": torch.__version__,
             "minutes": (time.perf_counter() - started) / 60,
             "history": histories,
@@ -107,9 +105,7 @@ def train(
             write_text(folder / "recipe.toml", chosen.to_toml())
             write_results(folder, checked, cohort, classes, scores, baseline_scores, warnings, **record)
             if checked.cohort.benchmark:
-                write_medmnist_results(
-                    Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name
-                )
+                write_medmnist_results(Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name)
         text = [
             methods.preparation(chosen),
             methods.training(chosen, record),
@@ -126,9 +122,7 @@ def _with_model_defaults(recipe: Recipe, source: Ensemble | None) -> Recipe:
             recipe = Recipe.checked(
                 **theirs.model_dump(exclude={"fusion", "merge"} if recipe.fusion else None) | recipe.given()
             )
-    recipe = recipe.filled(
-        **catalogue.defaults(recipe), learning_rate=catalogue.entry(recipe.model).learning_rate
-    )
+    recipe = recipe.filled(**catalogue.defaults(recipe), learning_rate=catalogue.entry(recipe.model).learning_rate)
     if source is not None:
         check_same_backbone(source.card.architecture, recipe.part(Architecture))
     return recipe
@@ -154,9 +148,7 @@ def _with_schedule(recipe: Recipe, splits: Splits, classes: Sequence[str]) -> Re
             "cases being scored. Use --keep last."
         )
     if (recipe.sensitivity or recipe.threshold == "youden") and not {"cv", "val"} & set(splits.split):
-        raise InputError(
-            "An operating point is fitted on held-out cases. Use several folds, or mark val rows."
-        )
+        raise InputError("An operating point is fitted on held-out cases. Use several folds, or mark val rows.")
     recipe = recipe.filled(folds=len(splits.names), positive=classes[1] if len(classes) == 2 else None)
     return plan_schedule(recipe, len(splits.rows(0)[0]))
 
@@ -185,9 +177,7 @@ def _transfer(
         if source.card.scans.keys() & facts.digests
     ]
     if seen:
-        way_out = (
-            f"{len(seen)} cases overlap, which would inflate the scores. Start from a run on other patients."
-        )
+        way_out = f"{len(seen)} cases overlap, which would inflate the scores. Start from a run on other patients."
         raise refusal(checked.cohort.name, seen[:20], way_out)
     transfer = Transfer(source, classes)
     summary = transfer.describe(Member(recipe.part(Architecture), recipe.part(Preparation), len(classes)))
@@ -210,9 +200,9 @@ def _fit_folds(
         Fold(index, crops, by_row, len(checked.classes), *(checked.rows[part] for part in splits.rows(index)))
         for index in range(len(splits.names))
     ]
-    say(
-        f"Training {recipe.model} for {recipe.epochs} epochs on {device.type} in {'bf16' if has_bf16(device) else 'fp32'}."
-    )
+    say(f"Training {recipe.model} for {recipe.epochs} epochs on {describe_hardware(device)}.")
+    if recipe.positive:
+        say(f"The positive class is {recipe.positive} (set with --positive).")
     with track("Training", sum(fold.steps(recipe) for fold in folds) * total_epochs(recipe)) as advance:
         fitted = [
             fit(fold, recipe, device, advance, partial(transfer.apply, fold=fold.index) if transfer else None)
@@ -221,9 +211,7 @@ def _fit_folds(
     return [member for member, _ in fitted], [history for _, history in fitted]
 
 
-def _held_out_logits(
-    splits: Splits, classes: int, score: Callable[[int, np.ndarray], np.ndarray]
-) -> np.ndarray:
+def _held_out_logits(splits: Splits, classes: int, score: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
     """A cv case by the fold that held it out, a val or test case by all; zeros for a case that only trained."""
     logits = np.zeros((len(splits.split), classes))
     apart = np.isin(splits.split, ["val", "test"])

@@ -19,9 +19,7 @@ app = App(
 )
 
 Data = Annotated[str, Parameter(help="A table (CSV, TSV, xlsx), an .npz archive, or medmnist:NAME.")]
-MaybeData = Annotated[
-    str | None, Parameter(help="A table or archive. Without it, --image and --mask give one case.")
-]
+MaybeData = Annotated[str | None, Parameter(help="A table or archive. Without it, --image and --mask give one case.")]
 RunPath = Annotated[Path, Parameter(help="A run, or its model folder.")]
 Out = Annotated[Path, Parameter(name=("--out", "-o"), help="Where to write.")]
 Overwrite = Annotated[bool, Parameter(negative=(), help="Replace what is already there.")]
@@ -54,9 +52,7 @@ def demo(
 ) -> None:
     """Write a synthetic three-phase liver cohort, train on it, and report."""
     summaries.run(
-        voxwise.demo(
-            out, patients=patients, overwrite=overwrite, device=device, **given(crop, network, fitting)
-        )
+        voxwise.demo(out, patients=patients, overwrite=overwrite, device=device, **given(crop, network, fitting))
     )
 
 
@@ -96,9 +92,7 @@ def train(
     """Train and cross-validate a classifier, and write its report."""
     settings = given(table, crop, network, random, fitting, deciding)
     summaries.run(
-        voxwise.train(
-            data, out, recipe=recipe, init=init, overwrite=overwrite, device=device, cache=cache, **settings
-        )
+        voxwise.train(data, out, recipe=recipe, init=init, overwrite=overwrite, device=device, cache=cache, **settings)
     )
 
 
@@ -108,9 +102,7 @@ def predict(
     data: MaybeData = None,
     /,
     *,
-    out: Annotated[
-        Path | None, Parameter(name=("--out", "-o"), help="A .csv, or a .json for LLD-MMRI.")
-    ] = None,
+    out: Annotated[Path | None, Parameter(name=("--out", "-o"), help="A .csv, or a .json for LLD-MMRI.")] = None,
     overwrite: Overwrite = False,
     device: Device = None,
     table: Table = None,
@@ -215,9 +207,7 @@ def dicom(
     /,
     *,
     out: Out,
-    phase: Annotated[
-        list[str] | None, Parameter(help="NAME=PATTERN, once a phase: arterial='*art*'.")
-    ] = None,
+    phase: Annotated[list[str] | None, Parameter(help="NAME=PATTERN, once a phase: arterial='*art*'.")] = None,
     labels: Annotated[Path | None, Parameter(help="Your label sheet, joined by patient.")] = None,
     patient: Annotated[str | None, Parameter(help="The sheet's patient column.")] = None,
     label: Annotated[str | None, Parameter(help="The sheet's label column.")] = None,

@@ -23,11 +23,7 @@ def show(message: object, error: bool = False) -> None:
 def show_table(table: "pd.DataFrame") -> None:
     widths = {name: max(len(str(cell)) for cell in [name, *table[name]]) for name in table.columns}
     for row in [list(table.columns), *table.itertuples(index=False)]:
-        show(
-            "  ".join(
-                str(cell).ljust(width) for cell, width in zip(row, widths.values(), strict=True)
-            ).rstrip()
-        )
+        show("  ".join(str(cell).ljust(width) for cell, width in zip(row, widths.values(), strict=True)).rstrip())
 
 
 class Terminal(Listener):

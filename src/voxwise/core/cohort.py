@@ -14,9 +14,7 @@ SINGLE_PHASE = "image"  # the name of the phase in a table that has only `image`
 SHARED = ""  # the key of a region that serves every phase
 UNSETTLED = "??"  # how `import dicom` marks a cell that the user has to decide
 
-_SELECTOR = re.compile(
-    r"#\s*(series|acquisition|echo|b|volume|spacing|segment|point|sheet)\s*=([^#]*)$", re.IGNORECASE
-)
+_SELECTOR = re.compile(r"#\s*(series|acquisition|echo|b|volume|spacing|segment|point|sheet)\s*=([^#]*)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

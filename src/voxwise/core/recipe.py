@@ -266,9 +266,7 @@ class Recipe(Decision, Schedule, Augmentation, Architecture, Preparation, Column
 
 def read_toml(name: str | Path, shelf: str) -> dict[str, Any]:
     """A TOML file that ships in the package's folder `shelf`, or the user's own."""
-    shipped = {
-        item.name.removesuffix(".toml"): item for item in (resources.files("voxwise") / shelf).iterdir()
-    }
+    shipped = {item.name.removesuffix(".toml"): item for item in (resources.files("voxwise") / shelf).iterdir()}
     file = shipped.get(str(name), Path(name))
     if not file.is_file():
         raise InputError(f"{name} is neither a file nor one of the {shelf}: {', '.join(sorted(shipped))}.")

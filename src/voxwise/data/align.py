@@ -20,7 +20,7 @@ def breathing_shift(reference: Scan, moving: Scan, lesion: Lesion) -> np.ndarray
 
     It is zero unless the best offset clearly improves the match.
     """
-    step = max(lesion.edges.max() + 2 * _CONTEXT_MM, 70) / _SIDE
+    step = max(lesion.edges.max() + 2 * _CONTEXT_MM, 90) / _SIDE
     wider = _SIDE + 2 * int(np.ceil(LARGEST_SHIFT_MM / step))
     fixed, moved = _patch(reference, lesion, _SIDE, step), _patch(moving, lesion, wider, step)
     if fixed is None or moved is None:

@@ -47,9 +47,7 @@ class Audit:
         """Refuses all bad rows together, unless the user has chosen to skip them."""
         if self.problems and not (self.recipe.skip_invalid and self.cases):
             count = len({(problem.row, problem.case) for problem in self.problems})
-            way_out = (
-                f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."
-            )
+            way_out = f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."
             raise refusal(self.cohort.name, self.problems, way_out)
         if self.crops is None or not self.cases:
             raise InputError(f"{self.cohort.name} has no row with a wanted label.")
@@ -57,9 +55,7 @@ class Audit:
 
     def require_classes(self) -> None:
         if self.recipe.classes and (empty := set(self.cohort.classes) - set(self.classes)):
-            raise InputError(
-                f"No usable row has the class {some(sorted(empty))}. Check the values given to --classes."
-            )
+            raise InputError(f"No usable row has the class {some(sorted(empty))}. Check the values given to --classes.")
         if len(self.classes) < 2:
             found = f"only one class, {self.classes[0]}" if self.classes else "no labelled case"
             raise InputError(f"{self.cohort.name} has {found}. A classifier needs at least two classes.")
@@ -69,7 +65,8 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     kept = Cache(None if cohort.arrays else cache)
     if len(cohort.classes) > limits.CLASSES:
         raise InputError(
-            f"{cohort.name} has {len(cohort.classes)} different labels; the limit is {limits.CLASSES}. Is that the label column?"
+            f"{cohort.name} has {len(cohort.classes)} different labels; the limit is {limits.CLASSES}. "
+            "Is that the label column?"
         )
     problems, surveys, readable = list(cohort.problems), {}, []
     for case, result in each_case(cohort.cases, plan.survey, kept, "Reading headers"):
@@ -89,9 +86,7 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     voters = list(itertools.islice(cuts, min(_MODALITY_VOTERS, len(training))))
     if not voters:
         return Audit(cohort, recipe, problems, surveys=surveys)
-    recipe = plan.plan_intensity(
-        recipe, [phase.modality for _, item in voters for phase in item.facts.phases.values()]
-    )
+    recipe = plan.plan_intensity(recipe, [phase.modality for _, item in voters for phase in item.facts.phases.values()])
     cases, facts, crops = _store(itertools.chain(voters, cuts), recipe, cache, problems)
     forget_archive()
 
@@ -105,9 +100,7 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     )
     say(describe(recipe))
     if noted := [cases[row].name for row in rows if facts[row].notes]:
-        say(
-            f"{len(noted)} cases were aligned or mended in reading ({some(noted, 3)}); `voxwise check` shows how."
-        )
+        say(f"{len(noted)} cases were aligned or mended in reading ({some(noted, 3)}); `voxwise check` shows how.")
     return Audit(
         cohort,
         recipe,
@@ -136,12 +129,8 @@ def describe(settings: Preparation) -> str:
     )
 
 
-def _cuts(
-    cases: list[Case], recipe: Recipe, cache: Cache, problems: list[Problem]
-) -> Iterator[tuple[Case, Cut]]:
-    for case, result in each_case(
-        cases, partial(cut, settings=recipe.part(Preparation)), cache, "Cutting crops"
-    ):
+def _cuts(cases: list[Case], recipe: Recipe, cache: Cache, problems: list[Problem]) -> Iterator[tuple[Case, Cut]]:
+    for case, result in each_case(cases, partial(cut, settings=recipe.part(Preparation)), cache, "Cutting crops"):
         if isinstance(result, Problem):
             problems.append(result)
         else:

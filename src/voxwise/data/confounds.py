@@ -52,10 +52,11 @@ def _predicts_label(name: str, factor: Callable[[Case], str], cases: list[Case])
     p, strength = stats.chi2_contingency(table).pvalue, stats.contingency.association(table)
     if p >= _SIGNIFICANCE or strength < _NOTABLE_ASSOCIATION:
         return ""
-    levels = (
-        f"{level}: {counts.max() / counts.sum():.0%} {counts.idxmax()}" for level, counts in table.iterrows()
+    levels = (f"{level}: {counts.max() / counts.sum():.0%} {counts.idxmax()}" for level, counts in table.iterrows())
+    return (
+        f"{name} predicts the label (Cramér's V {strength:.2f}, p = {p:.1g}; {some(levels, 6)}). "
+        "A model may learn that and not the disease."
     )
-    return f"{name} predicts the label (Cramér's V {strength:.2f}, p = {p:.1g}; {some(levels, 6)}). A model may learn that and not the disease."
 
 
 def _out_of_order(checked: Audit) -> list[str]:

@@ -88,11 +88,7 @@ def _marked(case: Case, key: str, scans: dict[str, Scan], mask: Scan | None) -> 
         on_lattice = [name for name, scan in scans.items() if _shares_lattice(mask, scan)]
         return Lesion(mask.grid.corners, mask), key or (on_lattice or [phase])[0]
     grid = scans[phase].grid
-    if (
-        key == SHARED
-        and region.frame == "voxel"
-        and not all(grid.matches(scan.grid) for scan in scans.values())
-    ):
+    if key == SHARED and region.frame == "voxel" and not all(grid.matches(scan.grid) for scan in scans.values()):
         raise InputError(
             "its phases are on different grids, so voxel indices are ambiguous. "
             f"Say whose they are with a suffix on the column, such as _voxel_{phase}."

@@ -24,7 +24,5 @@ def scaled(crop: np.ndarray, settings: Preparation) -> np.ndarray:
         offset, divisor = settings.intensity_scale
         crop = (np.nan_to_num(crop, nan=AIR if settings.modality == "ct" else offset) - offset) / divisor
     if (largest := np.nanmax(np.abs(crop))) > np.finfo(np.float16).max:
-        raise InputError(
-            f"its values reach {largest:g}, too much for a shared scale. Use --intensity zscore."
-        )
+        raise InputError(f"its values reach {largest:g}, too much for a shared scale. Use --intensity zscore.")
     return crop.astype(np.float16)

@@ -73,9 +73,7 @@ def _in_frame(region: Point | Box, frame: Frame, grid: Grid) -> Lesion:
         box = corners(region.position, region.position)
     else:
         reach = 0.5 if frame == "voxel" else 0  # a voxel box includes both of its corner voxels
-        box = corners(
-            np.minimum(region.first, region.second) - reach, np.maximum(region.first, region.second) + reach
-        )
+        box = corners(np.minimum(region.first, region.second) - reach, np.maximum(region.first, region.second) + reach)
     if frame == "voxel":
         return Lesion(grid.to_world(box))
     return Lesion(box @ LPS_TO_RAS[:3, :3] if frame == "lps" else box)

@@ -28,19 +28,13 @@ OFFICIAL = {
         ("a0c5a1ff56af4f155c46d46fbb45a2fe", "58a2205adf14a9d0a189cb06dc78bf10"),
         symmetric=False,
     ),
-    "nodule": Official(
-        "benign malignant", ("8755a7e9e05a4d9ce80a24c3e7a256f3", "c47c5b7d457bf6332200d2ea6d64ecd8")
-    ),
-    "adrenal": Official(
-        "normal hyperplasia", ("bbd3c5a5576322bc4cdfea780653b1ce", "17721accfe9fb005146a47d33bc54b2f")
-    ),
+    "nodule": Official("benign malignant", ("8755a7e9e05a4d9ce80a24c3e7a256f3", "c47c5b7d457bf6332200d2ea6d64ecd8")),
+    "adrenal": Official("normal hyperplasia", ("bbd3c5a5576322bc4cdfea780653b1ce", "17721accfe9fb005146a47d33bc54b2f")),
     "fracture": Official(
         "buckle nondisplaced displaced",
         ("6aa7b0143a6b42da40027a9dda61302f", "f01d7e6316aedf4210da0da5b7437b42"),
     ),
-    "vessel": Official(
-        "vessel aneurysm", ("b41fd4f7e7e2feedddb201585ecafa1b", "6bb274a8846e1097066dcd64e2c4520f")
-    ),
+    "vessel": Official("vessel aneurysm", ("b41fd4f7e7e2feedddb201585ecafa1b", "6bb274a8846e1097066dcd64e2c4520f")),
     "synapse": Official(
         "inhibitory excitatory", ("1235b78a3cd6280881dd7850a78eadb6", "43bd14ebf3af9d3dd072446fedc14d5e")
     ),
@@ -69,9 +63,7 @@ def read_cohort(path: Path, phases: Sequence[str] | None = None) -> Cohort:
     splits = read_archive(path)
     with path.open("rb") as file:
         md5 = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    stem, official = next(
-        ((stem, known) for stem, checksum, known in _files().values() if checksum == md5), ("", None)
-    )
+    stem, official = next(((stem, known) for stem, checksum, known in _files().values() if checksum == md5), ("", None))
     values = sorted({int(label) for _, labels in splits.values() for label in labels})
     names = dict(enumerate(official.classes.split())) if official else {value: str(value) for value in values}
     cases = [

@@ -42,9 +42,7 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
     kinds = {case.region_kind for case in cases} - {"whole"}
     # People segment the interesting cases, so a measurement that only some rows have would leak the label.
     uniform = next(iter(kinds)) if kinds in ({"mask"}, {"box"}) else "none"
-    recipe = recipe.filled(
-        phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=uniform
-    )
+    recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=uniform)
     if recipe.measurements == "box" and "mask" in kinds and "box" in kinds:
         raise InputError(
             "Some rows have masks and some boxes, whose sizes would tell them apart. Use --measurements none."
@@ -58,9 +56,7 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
     elif recipe.shape:
         spacing = field / recipe.shape
     multiple = 4 if lesions else 1
-    shape = np.array(
-        recipe.shape or np.maximum(np.ceil(field / spacing / multiple - 0.01) * multiple, 2), int
-    )
+    shape = np.array(recipe.shape or np.maximum(np.ceil(field / spacing / multiple - 0.01) * multiple, 2), int)
     border = 2 * np.ceil(shape / 8) if lesions else 0
     fixed = recipe.crop == "fixed"
     recipe = recipe.filled(
@@ -76,9 +72,7 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
     isotropic = fixed and native.max() < 1.3 * native.min() and spacing.max() < 1.05 * spacing.min()
     recipe = recipe.filled(flips=free)
     turning = bool(recipe.flips) and free
-    return recipe.filled(
-        turns=turning, rotation=20 if turning else 10, tilt=20 if turning and isotropic else 0
-    )
+    return recipe.filled(turns=turning, rotation=20 if turning else 10, tilt=20 if turning and isotropic else 0)
 
 
 def _lesion_field(surveys: Sequence[Survey], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -44,11 +44,7 @@ class Facts:
     @property
     def notes(self) -> list[str]:
         named = len(self.phases) > 1
-        return [
-            f"{name}: {note}" if named else note
-            for name, phase in self.phases.items()
-            for note in phase.notes
-        ]
+        return [f"{name}: {note}" if named else note for name, phase in self.phases.items() for note in phase.notes]
 
     @property
     def digests(self) -> set[str]:
@@ -68,13 +64,10 @@ class Cut:
         assert settings.phases and settings.crop_shape and settings.measurements
         for phase, facts in self.facts.phases.items():
             if settings.modality == "ct" and facts.declared and facts.modality == "mr":
-                raise InputError(
-                    f"its {phase} scan is MR, but the cohort is CT. For a mixed cohort use --modality mr."
-                )
+                raise InputError(f"its {phase} scan is MR, but the cohort is CT. For a mixed cohort use --modality mr.")
         blank = np.zeros(settings.crop_shape, np.float16)
         voxels = [
-            intensity.scaled(self.voxels[name], settings) if name in self.voxels else blank
-            for name in settings.phases
+            intensity.scaled(self.voxels[name], settings) if name in self.voxels else blank for name in settings.phases
         ]
         present = [name in self.voxels for name in settings.phases]
         sizes = self.facts.sizes[: MEASUREMENT_COUNT[settings.measurements]]
@@ -110,7 +103,8 @@ def _check_region(case: Case, settings: Preparation) -> None:
 def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
     located = files.locate(case)
     scans = {phase: place.scan.upright() for phase, place in located.items()}
-    arrays, phases = {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    phases = {}
     for index, (phase, place) in enumerate(located.items()):
         scan, notes = scans[phase], list(place.scan.notes)
         try:
@@ -125,9 +119,7 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
             if np.isnan(voxels).all():
                 raise InputError("it does not overlap the first phase. Give each phase its own region")
             if np.nanmin(voxels) == np.nanmax(voxels):
-                raise InputError(
-                    f"every voxel of the crop is {np.nanmin(voxels):g}, so there is nothing to see"
-                )
+                raise InputError(f"every voxel of the crop is {np.nanmin(voxels):g}, so there is nothing to see")
         except InputError as error:
             named = str(case.images[phase].path) in str(error)
             raise (error if named else InputError(f"{case.images[phase]}: {error}.")) from None
@@ -187,8 +179,7 @@ def _outline(place: Located, grid: Grid) -> np.ndarray:
 
 def _sphere(grid: Grid) -> np.ndarray:
     d, h, w = (
-        (np.arange(size) - (size - 1) / 2) ** 2 * step**2
-        for size, step in zip(grid.shape, grid.spacing, strict=True)
+        (np.arange(size) - (size - 1) / 2) ** 2 * step**2 for size, step in zip(grid.shape, grid.spacing, strict=True)
     )
     squared = d[:, None, None] + h[:, None] + w
     return squared <= max(_BASELINE_RADIUS_MM**2, squared.min() * 1.01)

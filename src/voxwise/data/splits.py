@@ -44,11 +44,7 @@ def with_patients(cases: Sequence[Case], digests: Sequence[set[str]]) -> tuple[l
     seen: dict[object, int] = {}
     for index, case in enumerate(cases):
         # Two phases in one file or folder differ in content but not in patient.
-        paths = (
-            []
-            if case.patient
-            else [source.path for source in case.images.values() if "index" not in source.select]
-        )
+        paths = [] if case.patient else [source.path for source in case.images.values() if "index" not in source.select]
         for scan in (*digests[index], *paths):
             leader[find(index)] = find(seen.setdefault(scan, index))
     groups = defaultdict(list)
@@ -64,9 +60,7 @@ def with_patients(cases: Sequence[Case], digests: Sequence[set[str]]) -> tuple[l
                 f"{some(patients)}. Give them one patient, or correct the path."
             )
             problems += [case.problem(cause) for case in group]
-    return [
-        replace(case, patient=case.patient or first[find(index)]) for index, case in enumerate(cases)
-    ], problems
+    return [replace(case, patient=case.patient or first[find(index)]) for index, case in enumerate(cases)], problems
 
 
 def split_problems(cases: Sequence[Case]) -> list[Problem]:
@@ -74,24 +68,18 @@ def split_problems(cases: Sequence[Case]) -> list[Problem]:
     problems = []
     # A column that marks only the test rows is common, and leaves no doubt about the rest.
     if any(case.split == "train" for case in cases):
-        problems += [
-            case.problem("its split is blank. Use train, val or test.") for case in cases if not case.split
-        ]
+        problems += [case.problem("its split is blank. Use train, val or test.") for case in cases if not case.split]
     training = [case for case in cases if case.split in ("", "train")]
     if any(case.fold for case in training):
         problems += [
-            case.problem("its fold is blank, where other rows have one.")
-            for case in training
-            if not case.fold
+            case.problem("its fold is blank, where other rows have one.") for case in training if not case.fold
         ]
     places = defaultdict(set)
     for case in cases:
         held = case.split in ("val", "test")
         places[case.patient].add(case.split if held else f"fold {case.fold}" if case.fold else "train")
     return problems + [
-        case.problem(
-            f"patient {case.patient} is in {' and '.join(sorted(places[case.patient]))}. Keep each in one."
-        )
+        case.problem(f"patient {case.patient} is in {' and '.join(sorted(places[case.patient]))}. Keep each in one.")
         for case in cases
         if len(places[case.patient]) > 1
     ]

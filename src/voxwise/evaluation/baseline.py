@@ -25,9 +25,7 @@ class Baseline(BaseModel):
         weights, intercepts = fitted.coef_ / scale, fitted.intercept_
         if len(weights) == 1:
             weights, intercepts = np.vstack([0 * weights, weights]), np.append(0, intercepts)
-        return cls(
-            region=region, mean=mean.tolist(), weights=weights.tolist(), intercepts=intercepts.tolist()
-        )
+        return cls(region=region, mean=mean.tolist(), weights=weights.tolist(), intercepts=intercepts.tolist())
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return np.nan_to_num(features - self.mean) @ np.array(self.weights).T + self.intercepts

@@ -92,8 +92,7 @@ def paired(runs: dict[str, Predictions]) -> dict[str, Predictions]:
     """The same predictions in one order of cases and classes. Refuses runs that scored different cases."""
     (first_name, first), *_ = runs.items()
     ordered = {
-        name: Predictions(run.table.sort_values("case", ignore_index=True), first.classes)
-        for name, run in runs.items()
+        name: Predictions(run.table.sort_values("case", ignore_index=True), first.classes) for name, run in runs.items()
     }
     for name, run in runs.items():
         if alone := set(run.table["case"]) ^ set(first.table["case"]):
@@ -101,9 +100,7 @@ def paired(runs: dict[str, Predictions]) -> dict[str, Predictions]:
                 f"{first_name} and {name} were scored on different cases: {len(alone)} are in only one "
                 f"({some(sorted(alone), 6)}). A paired test needs the same ones; evaluate both on one table."
             )
-        same = (
-            ordered[name].table[["label", "patient"]].equals(ordered[first_name].table[["label", "patient"]])
-        )
+        same = ordered[name].table[["label", "patient"]].equals(ordered[first_name].table[["label", "patient"]])
         if not same or set(run.classes) != set(first.classes):
             raise InputError(f"{first_name} and {name} give the same cases different labels or patients.")
     return ordered

@@ -10,6 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from scipy import stats
 from sklearn.metrics import roc_curve
 
@@ -29,7 +30,7 @@ _STYLE: dict[Any, Any] = {
     "axes.edgecolor": GREY,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"]) * cycler(color=COLOURS),
     "legend.frameon": False,
     "legend.fontsize": 8,
     "figure.constrained_layout.use": True,
@@ -43,7 +44,7 @@ def styled() -> Iterator[None]:
         yield
 
 
-def _axes(x: str, y: str, size: tuple[float, float] = (3.7, 3.3)) -> Axes:
+def _axes(x: str, y: str, size: tuple[float, float] = (3.0, 2.9)) -> Axes:
     return Figure(size).add_subplot(xlabel=x, ylabel=y)
 
 
@@ -99,7 +100,7 @@ def roc_of_classes(predictions: Predictions) -> str:
 def confusion_matrix(predictions: Predictions) -> str:
     counts, names = confusion(predictions), list(map(_short, predictions.classes))
     grown = max(len(names) - 7, 0) * 0.25
-    axes = _axes("Predicted", "True", (3.7 + grown, 3.3 + grown))
+    axes = _axes("Predicted", "True", (3.0 + grown, 2.9 + grown))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
     for (row, column), count in np.ndenumerate(counts):
@@ -113,7 +114,7 @@ def confusion_matrix(predictions: Predictions) -> str:
                 color="white" if shares[row, column] > 0.55 else INK,
             )
     slanted: dict[str, Any] = (
-        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 24 else {}
+        {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if len("".join(names)) > 18 else {}
     )
     axes.set_xticks(np.arange(len(names)) + 0.5, names, **slanted)
     axes.set_yticks(np.arange(len(names)) + 0.5, names)
@@ -129,9 +130,7 @@ def learning_curves(histories: list[list[dict[str, float]]], measures: dict[str,
     axes = _axes("Epoch", title)
     for (measure, name), colour in zip(measures.items(), COLOURS[2 - len(measures) :], strict=False):
         for fold, history in enumerate(histories):
-            points = np.array(
-                [(epoch["epoch"], epoch[measure]) for epoch in history if epoch.get(measure) is not None]
-            )
+            points = np.array([(epoch["epoch"], epoch[measure]) for epoch in history if epoch.get(measure) is not None])
             if len(points):
                 axes.plot(
                     *points.T,
@@ -159,21 +158,15 @@ def reliability(predictions: Predictions) -> str:
         axes = _square("Probability of the likeliest class", "Share that were right")
         stated, happened = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
     bins = np.array_split(stated.argsort(), min(max(len(stated) // 25, 1), 10))
-    centres, hits, sizes = np.array(
-        [(stated[rows].mean(), happened[rows].sum(), len(rows)) for rows in bins]
-    ).T
-    axes.vlines(
-        centres, *stats.beta.interval(0.95, hits + 0.5, sizes - hits + 0.5), color=COLOURS[0], alpha=0.4
-    )
+    centres, hits, sizes = np.array([(stated[rows].mean(), happened[rows].sum(), len(rows)) for rows in bins]).T
+    axes.vlines(centres, *stats.beta.interval(0.95, hits + 0.5, sizes - hits + 0.5), color=COLOURS[0], alpha=0.4)
     axes.plot(centres, hits / sizes, "o-", color=COLOURS[0], markersize=4)
     return _svg(axes)
 
 
 def net_benefit(positive: np.ndarray, treated: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     """Vickers and Elkin (2006). `treated` is (thresholds, cases)."""
-    return (treated & positive).mean(axis=1) - (treated & ~positive).mean(axis=1) * thresholds / (
-        1 - thresholds
-    )
+    return (treated & positive).mean(axis=1) - (treated & ~positive).mean(axis=1) * thresholds / (1 - thresholds)
 
 
 @styled()

@@ -18,7 +18,8 @@ def preparation(recipe: Recipe) -> str:
     phases = recipe.phases or []
     scans = f"The phases ({', '.join(phases)}) were" if len(phases) > 1 else "Each scan was"
     if recipe.crop == "box":
-        crop = f"cut to the lesion's box and a margin, resized to {_times(recipe.crop_shape)} and cropped to {_times(recipe.shape)} voxels"
+        sizes = f"resized to {_times(recipe.crop_shape)} and cropped to {_times(recipe.shape)} voxels"
+        crop = f"cut to the lesion's box and a margin, {sizes}"
     else:
         place = "centred on the lesion" if recipe.region == "lesion" else "covering the scan"
         unit = "stored voxels" if recipe.modality == "other" else "mm"
@@ -32,11 +33,10 @@ def preparation(recipe: Recipe) -> str:
     aligned = recipe.align and len(phases) > 1 and recipe.region == "lesion"
     sentences = [
         f"{scans} {crop}.",
-        "Phases that shared a region were aligned by a local translation where it clearly raised their mutual information."
+        "Phases that shared a region were aligned by a local translation where that clearly improved the match."
         * aligned,
         scale,
-        f"The size of the lesion's {recipe.measurements} was an additional input."
-        * (recipe.measurements != "none"),
+        f"The size of the lesion's {recipe.measurements} was an additional input." * (recipe.measurements != "none"),
     ]
     return " ".join(filter(None, sentences))
 
@@ -56,7 +56,7 @@ def training(recipe: Recipe, record: dict[str, Any]) -> str:
     augmentation = _listing([name for name, used in changes.items() if used])
     contrastive = {
         "off": "",
-        "pretrain": f", after {recipe.cccl_epochs} epochs of class-consistent contrastive pre-training on the same cases",
+        "pretrain": f", after {recipe.cccl_epochs} epochs of class-consistent contrastive pre-training",
         "joint": " and class-consistent contrastive learning",
     }[recipe.cccl]
     options = recipe.model_dump(
@@ -65,15 +65,16 @@ def training(recipe: Recipe, record: dict[str, Any]) -> str:
     )
     options |= {"fusion": recipe.fusion, "merge": recipe.merge} if len(recipe.phases or []) > 1 else {}
     described = "".join(f", {name} {value}" for name, value in options.items() if value is not None)
+    kept = "the last epoch" if recipe.keep == "last" else "the epoch with the best validation AUC"
     start = "an earlier model's weights" if record["init"] else "random weights"
     return (
-        f"The network ({recipe.model}{described}; {record['parameters'] / 1e6:.2f} million parameters) was trained from "
-        f"{start} for {recipe.epochs} epochs with cross-entropy{contrastive} "
+        f"The network ({recipe.model}{described}; {record['parameters'] / 1e6:.2f} million parameters) was "
+        f"trained from {start} for {recipe.epochs} epochs with cross-entropy{contrastive} "
         f"({'AdamW' if recipe.optimizer == 'adamw' else 'Adam'}, learning rate {recipe.learning_rate:g}, "
         f"{recipe.decay} schedule, weight decay {recipe.weight_decay:g}, label smoothing {recipe.label_smoothing:g}, "
         f"batch {recipe.batch}, seed {recipe.seed}), "
         f"{f'with random {augmentation}' if augmentation else 'without augmentation'}. "
-        f"The weights of {'the last epoch' if recipe.keep == 'last' else 'the epoch with the best validation AUC'} were kept."
+        f"The weights of {kept} were kept."
     )
 
 
@@ -92,10 +93,8 @@ def validation(recipe: Recipe, splits: set[str]) -> str:
         * ("cv" in splits),
         "Probabilities were calibrated by a temperature fitted on the validation cases."
         * ("val" in splits and "cv" not in splits),
-        f"The operating point was set at {rule}, without the cases that it was tested on."
-        * bool(recipe.positive),
-        f"The test cases were scored once{', by the ensemble of the folds' * ('cv' in splits)}."
-        * ("test" in splits),
+        f"The operating point was set at {rule}, without the cases that it was tested on." * bool(recipe.positive),
+        f"The test cases were scored once{', by the ensemble of the folds' * ('cv' in splits)}." * ("test" in splits),
     ]
     return " ".join(filter(None, sentences))
 

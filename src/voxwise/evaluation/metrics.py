@@ -106,8 +106,7 @@ def bootstrap(predictions: Predictions, count: int = RESAMPLES) -> dict[str, tup
     values = weighted_metrics(predictions, np.ones((1, len(predictions))))
     chunks = [weighted_metrics(predictions, weights) for weights in resamples(predictions.patients, count)]
     return {
-        name: (float(value[0]), np.concatenate([chunk[name] for chunk in chunks]))
-        for name, value in values.items()
+        name: (float(value[0]), np.concatenate([chunk[name] for chunk in chunks])) for name, value in values.items()
     }
 
 
@@ -144,11 +143,7 @@ def _patients_behind(metric: str, predictions: Predictions) -> int:
         "specificity": table[table["label"] != name],
         "precision": table[table["predicted"] == name],
     }
-    return (
-        counted[kind]["patient"].nunique()
-        if kind in counted
-        else table.groupby("label")["patient"].nunique().min()
-    )
+    return counted[kind]["patient"].nunique() if kind in counted else table.groupby("label")["patient"].nunique().min()
 
 
 def score_splits(predictions: Predictions) -> dict[str, dict[str, Estimate]]:
@@ -160,9 +155,7 @@ def score_splits(predictions: Predictions) -> dict[str, dict[str, Estimate]]:
 def confusion(predictions: Predictions) -> np.ndarray:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = len(predictions.classes)
-    return np.bincount(predictions.labels * classes + predictions.predicted, minlength=classes**2).reshape(
-        classes, -1
-    )
+    return np.bincount(predictions.labels * classes + predictions.predicted, minlength=classes**2).reshape(classes, -1)
 
 
 def with_interval(result: Estimate, signed: bool = False) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,7 +30,7 @@ class Picture:
     @property
     def source(self) -> str:
         png = io.BytesIO()
-        image.imsave(png, self.rgb, format="png", metadata={"Software": None})
+        image.imsave(png, self.rgb, format="png")
         return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
 
     @property
@@ -46,9 +47,7 @@ class Picture:
 def grey_window(voxels: np.ndarray) -> tuple[float, float]:
     """From the middle of the crop, so that air or bone at its edge does not flatten the lesion."""
     height, width = voxels.shape[-2:]
-    middle = voxels[..., height // 6 : height - height // 6, width // 6 : width - width // 6].astype(
-        np.float32
-    )
+    middle = voxels[..., height // 6 : height - height // 6, width // 6 : width - width // 6].astype(np.float32)
     for values, share in ((middle, 0.5), (voxels.astype(np.float32), 0)):
         if not np.isnan(values).all() and np.ptp(window := np.nanpercentile(values, [share, 100 - share])):
             return float(window[0]), float(window[1])
@@ -104,7 +103,7 @@ def write_sheet(path: Path, title: str, rows: dict[str, list[Picture]]) -> None:
     """A PNG with a labelled row for each list of pictures."""
     columns = max(map(len, rows.values()))
     figure = Figure((max(1.9 * columns + 0.4, 5.5), 2.05 * len(rows) + 0.5))
-    figure.suptitle(title, wrap=True)
+    figure.suptitle(textwrap.fill(title, 70))
     grid = figure.add_gridspec(len(rows), columns)
     for row, (name, pictures) in enumerate(rows.items()):
         for column, picture in enumerate(pictures):

@@ -74,13 +74,9 @@ def write_report(folder: Path, findings: Findings) -> None:
         "cohort": cohort_counts(findings.cohort, main.classes),
         "methods": f"{findings.methods} {methods.intervals(version('voxwise'))}",
     }
-    content |= {
-        name: getattr(findings, name) for name in ("metrics", "record", "phases", "synthetic", "external")
-    }
+    content |= {name: getattr(findings, name) for name in ("metrics", "record", "phases", "synthetic", "external")}
     for name, shareable in (("report", False), ("report-shareable", True)):
-        warnings = [
-            item["text"] + ("" if shareable else item["cases"]) for item in findings.record["warnings"]
-        ]
+        warnings = [item["text"] + ("" if shareable else item["cases"]) for item in findings.record["warnings"]]
         write_page(folder / f"{name}.html", "report", shareable=shareable, warnings=warnings, **content)
 
 
@@ -101,13 +97,9 @@ def cohort_counts(cohort: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFram
 
 
 def _headline(findings: Findings, split: str, main: Predictions) -> str:
-    where = {"cv": "In cross-validation on", "val": "On the tuning data,", "test": "On a held-out test of"}[
-        split
-    ]
+    where = {"cv": "In cross-validation on", "val": "On the tuning data,", "test": "On a held-out test of"}[split]
     classes = main.classes
-    task = (
-        f"told {classes[1]} from {classes[0]}" if len(classes) == 2 else f"told {len(classes)} classes apart"
-    )
+    task = f"told {classes[1]} from {classes[0]}" if len(classes) == 2 else f"told {len(classes)} classes apart"
     area = findings.metrics[split]["auc"]
     return (
         f"{'On an external test of' if findings.external else where} {len(main):,} {'synthetic ' * findings.synthetic}"
@@ -120,9 +112,7 @@ def _headline(findings: Findings, split: str, main: Predictions) -> str:
     )
 
 
-def _verdict(
-    main: Predictions, baseline: Predictions | None, scores: dict[str, Any] | None, region: str
-) -> str:
+def _verdict(main: Predictions, baseline: Predictions | None, scores: dict[str, Any] | None, region: str) -> str:
     if baseline is None or scores is None:
         return f"The plain baseline cannot be scored, since it needs a {region} for every case."
     difference = auc_difference(main, baseline)
@@ -144,9 +134,7 @@ def _operating_point(calibration: Calibration, classes: tuple[str, ...]) -> str:
     return f"The saved model predicts {classes[1]} above a probability of {calibration.threshold:.3f}."
 
 
-def _charts(
-    main: Predictions, baseline: Predictions | None, history: list[Any]
-) -> dict[str, tuple[str, str]]:
+def _charts(main: Predictions, baseline: Predictions | None, history: list[Any]) -> dict[str, tuple[str, str]]:
     """Each chart's SVG and caption, by its file name."""
     models = {"Network": main} | ({"Baseline": baseline} if baseline else {})
     binary = len(main.classes) == 2

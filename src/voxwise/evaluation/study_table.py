@@ -31,9 +31,7 @@ class Arm:
 
 def tabulate(arms: dict[str, Arm]) -> pd.DataFrame:
     """Scores are means over seeds, resampled by patient. Each arm's AUC is tested against the first arm's."""
-    runs = paired(
-        {f"{name}, run {index}": run for name, arm in arms.items() for index, run in enumerate(arm.seeds)}
-    )
+    runs = paired({f"{name}, run {index}": run for name, arm in arms.items() for index, run in enumerate(arm.seeds)})
     rows, areas, repeats = [], [], []
     for name, arm in arms.items():
         seeds = [runs[f"{name}, run {index}"] for index in range(len(arm.seeds))]

@@ -21,9 +21,11 @@ def has_bf16(device: torch.device) -> bool:
     """Whether bf16 is done in hardware. Emulated, it is far slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and (
-        torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    )
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def describe_hardware(device: torch.device) -> str:
+    return f"{device.type.upper()} in {'bf16' if has_bf16(device) else 'fp32'}"
 
 
 def place(network: torch.nn.Module, device: torch.device) -> None:

@@ -36,9 +36,7 @@ class Card(BaseModel):
     baseline_calibration: Calibration
     folds: tuple[str, ...]
     synthetic: bool = False
-    scans: dict[
-        str, int | None
-    ] = {}  # digests of the scans that it learned from, and the member that held each out
+    scans: dict[str, int | None] = {}  # digests of the scans that it learned from, and the member that held each out
     weights: list[str] = []  # each member's SHA-256
 
 
@@ -63,9 +61,7 @@ class Ensemble:
             digests.append(hashlib.sha256(stored).hexdigest())
             with atomic(folder / f"fold-{index}.safetensors") as scratch:
                 scratch.write_bytes(stored)
-        write_text(
-            folder / "model.json", self.card.model_copy(update={"weights": digests}).model_dump_json(indent=1)
-        )
+        write_text(folder / "model.json", self.card.model_copy(update={"weights": digests}).model_dump_json(indent=1))
 
     @classmethod
     def load(cls, run: str | Path, device: torch.device) -> Self:
@@ -101,15 +97,11 @@ def read_card(folder: Path) -> Card:
     try:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
-            raise InputError(
-                f"{file} is in format {stored['format']}, from a newer voxwise. Upgrade to open it."
-            )
+            raise InputError(f"{file} is in format {stored['format']}, from a newer voxwise. Upgrade to open it.")
         card = Card.model_validate(stored)
     except (ValueError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{file} is damaged: {str(error).splitlines()[0]}") from None
     settings = card.preparation
-    if not (
-        card.weights and settings.phases and settings.shape and settings.crop_shape and settings.measurements
-    ):
+    if not (card.weights and settings.phases and settings.shape and settings.crop_shape and settings.measurements):
         raise InputError(f"{file} is damaged: its weights or its input are not described.")
     return card

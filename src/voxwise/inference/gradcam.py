@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from voxwise.core.crops import Crops, centre
 from voxwise.inference.member import Member
+
+_FINE_ENOUGH = 7
+_NUDGES = np.array([(1, 1, 0), (1, 0, 1), (0, 1, 1)])  # in half cells: with no nudge, a face-centred lattice
 
 
 @dataclass(frozen=True)
@@ -20,41 +24,60 @@ class Evidence:
 
 
 def grad_cam(members: Sequence[Member], case: Crops, target: int) -> Evidence:
-    """Selvaraju et al. (2017), on the backbones' output, for the log odds of class `target`; averaged over members.
+    """Grad-CAM on the backbones' output, for the log odds of class `target`, averaged over members.
 
-    Where the phases go in as channels they share one map.
+    Each cell is weighed by its own gradient (Draelos and Carin, 2020). Under mean pooling that is Selvaraju et
+    al.'s (2017) map exactly; under max pooling it credits only the cells that counted. Where the phases go in
+    as channels they share one map.
     """
     branches: dict[str, np.ndarray] = {}
     for member in members:
-        network = member.eval().network
-        voxels, present, measurements = member.inputs(case)
-        with torch.no_grad():
-            features = network.encode(centre(voxels, member.shape), present)
-        with torch.enable_grad():
-            logits = network.head(
-                network.embed(tuple(maps.requires_grad_() for maps in features), present), measurements
-            )[0]
-            others = torch.cat([logits[:target], logits[target + 1 :]])
-            gradients = torch.autograd.grad(logits[target] - others.logsumexp(0), features)
-        for name, maps, gradient in zip(network.streams, features, gradients, strict=True):
-            # Summed, not averaged, so that a coarse branch and a fine one are on one scale.
-            cells = (
-                (gradient.sum(dim=(3, 4, 5), keepdim=True) * maps.detach()).sum(dim=2)[0].relu().cpu().numpy()
-            )
-            heat = np.stack([_stretched(phase, member.shape, network.corner_cells) for phase in cells])
-            branches[name] = branches.get(name, 0) + heat * case.present[0][:, None, None, None]
+        centred = _cells(member, case, target, np.zeros(3, int))
+        coarsest = np.min([cells.shape[1:] for cells in centred.values()], axis=0)
+        views = [(np.zeros(3, int), centred)]
+        # With few cells, a peak could only fall on that lattice. Nudging the input fills in between them.
+        if coarsest.max() < _FINE_ENOUGH:
+            nudges = _NUDGES * (_stride(member.shape, coarsest) // 2).astype(int)
+            views += [(nudge, _cells(member, case, target, nudge)) for nudge in nudges]
+        for nudge, maps in views:
+            for name, cells in maps.items():
+                stride = _stride(member.shape, cells.shape[1:])
+                first = nudge + (0 if member.network.corner_cells else (stride - 1) / 2)
+                heat = [
+                    ndimage.affine_transform(
+                        phase, np.diag(1 / stride), -first / stride, member.shape, order=1, mode="nearest"
+                    )
+                    for phase in cells
+                ]
+                branches[name] = branches.get(name, 0) + np.stack(heat) * case.present[0][:, None, None, None]
     total = np.sum(list(branches.values()), axis=0)
     peak = max(total.max(), 1e-30)
     return Evidence(total / peak, {name: heat / peak for name, heat in branches.items()})
 
 
-def _stretched(cells: np.ndarray, shape: tuple[int, ...], corner_cells: bool) -> np.ndarray:
-    """A feature map on the input's voxels, with each cell where its receptive field is centred."""
-    stride = 2 ** np.ceil(np.log2(np.divide(shape, cells.shape)))
-    first = np.zeros(3) if corner_cells else (stride - 1) / 2
-    return ndimage.affine_transform(
-        cells, np.diag(1 / stride), -first / stride, shape, order=1, mode="nearest"
-    )
+def _stride(shape: ArrayLike, cells: ArrayLike) -> np.ndarray:
+    return 2 ** np.ceil(np.log2(np.divide(shape, cells)))
+
+
+def _cells(member: Member, case: Crops, target: int, nudge: np.ndarray) -> dict[str, np.ndarray]:
+    """Each stream's evidence (P, d, h, w), with the input's window moved by `nudge` voxels."""
+    network = member.eval().network
+    voxels, present, measurements = member.inputs(case)
+    for axis, step in enumerate(nudge.tolist(), 2):
+        size = voxels.shape[axis]
+        voxels = voxels.index_select(axis, (torch.arange(size, device=voxels.device) + step).clamp(0, size - 1))
+    with torch.no_grad():
+        features = network.encode(centre(voxels, member.shape), present)
+    with torch.enable_grad():
+        embedding = network.embed(tuple(maps.requires_grad_() for maps in features), present)
+        logits = network.head(embedding, measurements)[0]
+        others = torch.cat([logits[:target], logits[target + 1 :]])
+        gradients = torch.autograd.grad(logits[target] - others.logsumexp(0), features)
+    # Times the number of cells, so that a coarse branch and a fine one are on one scale.
+    return {
+        name: ((gradient * maps.detach()).sum(dim=2)[0].relu() * maps.shape[3:].numel()).cpu().numpy()
+        for name, maps, gradient in zip(network.streams, features, gradients, strict=True)
+    }
 
 
 def logits_without_each_phase(members: Sequence[Member], case: Crops) -> np.ndarray:

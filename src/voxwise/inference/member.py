@@ -34,9 +34,7 @@ class Member(nn.Module):
         if self.preparation.intensity != "cohort":
             return
         # The middle of a lesion's crop, so that nearby air or bone does not set the scale.
-        part = (
-            tuple(-(-size // 2) for size in self.shape) if self.preparation.region == "lesion" else self.shape
-        )
+        part = tuple(-(-size // 2) for size in self.shape) if self.preparation.region == "lesion" else self.shape
         samples = []
         for row in rows[:: -(-len(rows) // _SCALE_CASES)]:
             voxels = centre(crops.voxels[row][crops.present[row]], part).ravel()
@@ -72,7 +70,5 @@ class Member(nn.Module):
         """APSM's weight for each phase of one case, averaged over branches; None for a network without APSM."""
         voxels, present, _ = self.eval().inputs(case)
         with torch.no_grad():
-            weights = self.network.phase_weights(
-                self.network.encode(centre(voxels, self.shape), present), present
-            )
+            weights = self.network.phase_weights(self.network.encode(centre(voxels, self.shape), present), present)
         return torch.cat(list(weights.values())).mean(dim=0).cpu().numpy() if weights else None

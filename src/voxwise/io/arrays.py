@@ -36,9 +36,7 @@ def _read_archive(path: Path, modified: int) -> dict[str, tuple[np.ndarray, np.n
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.ARCHIVE_BYTES:
-                raise InputError(
-                    f"{path} inflates to more than {limits.ARCHIVE_BYTES // 2**30} GB, the limit."
-                )
+                raise InputError(f"{path} inflates to more than {limits.ARCHIVE_BYTES // 2**30} GB, the limit.")
         with np.load(path) as arrays:
             found = list(arrays)
             splits = {

@@ -20,9 +20,7 @@ def label_key(label: str) -> str:
 
 def natural(text: str) -> list[tuple[int, str]]:
     """A sort key under which 2 comes before 10."""
-    return [
-        (int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", text.casefold())
-    ]
+    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", text.casefold())]
 
 
 def class_names(labels: Iterable[str], groups: list[str]) -> dict[str, str]:

@@ -27,9 +27,7 @@ def read_point(source: Source) -> Point:
     chosen = [point for label, point in points if wanted is None or label.casefold() == wanted.casefold()]
     if len(chosen) != 1:
         labels = some(label for label, _ in points) or "none"
-        raise InputError(
-            f"{source} gives {len(chosen)} points. It holds: {labels}. Pick one with #point=NAME."
-        )
+        raise InputError(f"{source} gives {len(chosen)} points. It holds: {labels}. Pick one with #point=NAME.")
     return chosen[0]
 
 

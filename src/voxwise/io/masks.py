@@ -21,9 +21,7 @@ def read_mask(mask: Mask, opener: Callable[[Source], Scan] = open_scan) -> Scan:
     values = np.unique(voxels[voxels != 0])
     listed = some(f"{number:g}" for number in values)
     if value is None and len(values) > 1:
-        raise InputError(
-            f"the mask {mask.source} has the values {listed}. Say which is the lesion with mask_value."
-        )
+        raise InputError(f"the mask {mask.source} has the values {listed}. Say which is the lesion with mask_value.")
     chosen = voxels != 0 if value is None else voxels == value
     lesion = bounded(Scan.of(chosen, marked.affine), chosen) if value != 0 else None
     if lesion is None:
@@ -33,7 +31,7 @@ def read_mask(mask: Mask, opener: Callable[[Source], Scan] = open_scan) -> Scan:
 
 def bounded(scan: Scan, marked: np.ndarray) -> Scan | None:
     """The bounding box of the marked voxels, or None if there are none."""
-    footprint = marked.any(axis=2)
+    footprint = np.asarray(marked.any(axis=2))
     if not footprint.any():
         return None
     i, j = (np.flatnonzero(footprint.any(axis=axis)) for axis in (1, 0))
@@ -76,19 +74,13 @@ def _layer(mask: Mask, opener: Callable[[Source], Scan]) -> tuple[Scan, float | 
 
         file = ItkFile(path)
         # 3D Slicer puts segments that overlap in separate layers, and numbers each layer from 1.
-        prefixes = [
-            name.removesuffix("Name") for name in file.fields if re.fullmatch(r"Segment\d+_Name", name)
-        ]
+        prefixes = [name.removesuffix("Name") for name in file.fields if re.fullmatch(r"Segment\d+_Name", name)]
         if prefixes:
-            segments = [
-                (file.fields[f"{at}Name"], int(file.fields.get(f"{at}LabelValue", 1))) for at in prefixes
-            ]
+            segments = [(file.fields[f"{at}Name"], int(file.fields.get(f"{at}LabelValue", 1))) for at in prefixes]
             index = choose_segment(mask, segments)
             own_layer = prefixes[index].removeprefix("Segment").rstrip("_")
             layer = int(file.fields.get(f"{prefixes[index]}Layer", own_layer))
             return with_stated_spacing(file.scan(layer), mask.source), segments[index][1]
     if mask.value and _number(mask.value) is None:
-        raise InputError(
-            f"the mask {path} has no named segments, so mask_value '{mask.value}' must be a number."
-        )
+        raise InputError(f"the mask {path} has no named segments, so mask_value '{mask.value}' must be a number.")
     return opener(mask.source), _number(mask.value)

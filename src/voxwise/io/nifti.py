@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import nibabel
 import numpy as np
 from isal import igzip, isal_zlib
+from nibabel.spatialimages import HeaderDataError
 
 from voxwise.core import limits
 from voxwise.core.cohort import Source
@@ -21,6 +22,7 @@ from voxwise.core.scan import Scan, Window
 from voxwise.io.parts import volume_index
 
 _CHUNK = 2**20
+_DAMAGE: Any = (OSError, EOFError, KeyError, ValueError, isal_zlib.error, HeaderDataError)
 _MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
@@ -28,9 +30,7 @@ def open_nifti(source: Source) -> Scan:
     path = source.path
     with _stream(path) as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)
-        kind = (
-            nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
-        )
+        kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
         if not kind.may_contain_header(start):
             raise InputError(f"{path} is not a NIfTI file.")
         header = kind(start[: kind.sizeof_hdr], check=False)
@@ -43,9 +43,7 @@ def open_nifti(source: Source) -> Scan:
         raise InputError(f"{path} holds colour or complex voxels, not one intensity each.")
     volume = volume_index(source, math.prod(sizes[3:]))
     affine[:3] *= _MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
-    offset = (
-        max(header.get_data_offset(), kind.single_vox_offset) + volume * math.prod(shape) * dtype.itemsize
-    )
+    offset = max(header.get_data_offset(), kind.single_vox_offset) + volume * math.prod(shape) * dtype.itemsize
 
     @cache
     def stored() -> np.ndarray:
@@ -76,20 +74,11 @@ def _stream(path: Path) -> Iterator[IO[bytes]]:
     try:
         with igzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield file
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        ValueError,
-        isal_zlib.error,
-        nibabel.spatialimages.HeaderDataError,
-    ) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.") from None
 
 
-def write_nifti(
-    path: Path, array: np.ndarray, affine: np.ndarray, description: str = "", slope: float = 1
-) -> None:
+def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, description: str = "", slope: float = 1) -> None:
     """Writes `.nii.gz` with both sform and qform, since viewers differ in which they read."""
     image = nibabel.Nifti1Image(array, affine)
     image.set_qform(affine, code="scanner")

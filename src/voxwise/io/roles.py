@@ -32,8 +32,7 @@ def option(columns: Columns, role: str) -> str | None:
 def by_phase(options: list[str]) -> dict[str, str]:
     """`['a=x', 'y']` as `{'a': 'x', SHARED: 'y'}`."""
     split = [
-        (found[1], found[2]) if (found := _PHASE_AND_VALUE.fullmatch(item)) else (SHARED, item)
-        for item in options
+        (found[1], found[2]) if (found := _PHASE_AND_VALUE.fullmatch(item)) else (SHARED, item) for item in options
     ]
     phases = {key(phase): value.strip() for phase, value in split}
     if len(phases) < len(options):
@@ -44,9 +43,7 @@ def by_phase(options: list[str]) -> dict[str, str]:
 def wanted_names(columns: Columns) -> Callable[[str], bool]:
     """Recognises the column names by which the header row can be found."""
     values = [value for role in PLAIN_ROLES if (value := option(columns, role))]
-    values += [
-        value for role in ("image", *REGION_ROLES) for value in by_phase(getattr(columns, role)).values()
-    ]
+    values += [value for role in ("image", *REGION_ROLES) for value in by_phase(getattr(columns, role)).values()]
     named = {key(name) for value in values for name in _FIELD.findall(value) or [value]}
     phased = re.compile(rf"({'|'.join(('image', *REGION_ROLES))})(_[^./\\]+)?")
     return lambda name: name in named or name in PLAIN_ROLES or bool(phased.fullmatch(name))
@@ -79,9 +76,7 @@ def plain_cells(sheet: Sheet, columns: Columns) -> dict[str, Cell]:
         elif role in _ALIASES:
             found = [name for name in sheet.header if _ALIASES[role].fullmatch(key(name))]
             if len(found) > 1:
-                raise InputError(
-                    f"{sheet.name}: {' or '.join(found)} could be the {role}. Say with --{role}."
-                )
+                raise InputError(f"{sheet.name}: {' or '.join(found)} could be the {role}. Say with --{role}.")
             if found:
                 say(f"Taking the column '{found[0]}' as the {role}.")
                 cells[role] = cell(sheet, found[0])
@@ -94,11 +89,7 @@ def phased_cells(sheet: Sheet, role: str, options: list[str] | None) -> dict[str
         return {phase: cell(sheet, value) for phase, value in by_phase(options).items()}
     cells = {}
     for name in sheet.header:
-        owners = [
-            other
-            for other in ("image", "mask_value", *REGION_ROLES)
-            if f"{key(name)}_".startswith(f"{other}_")
-        ]
+        owners = [other for other in ("image", "mask_value", *REGION_ROLES) if f"{key(name)}_".startswith(f"{other}_")]
         if owners and max(owners, key=len) == role:
             cells[key(name)[len(role) + 1 :]] = cell(sheet, key(name))
     return cells

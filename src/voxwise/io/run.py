@@ -87,19 +87,13 @@ def claim(path: Path, overwrite: bool) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise InputError(
-            f"Another process is training in {path}. Wait for it, or choose another folder."
-        ) from None
+        raise InputError(f"Another process is training in {path}. Wait for it, or choose another folder.") from None
     try:
         taken = [name for name in _OWN if (path / name).exists()]
         if taken and not (path / "run.json").exists():
-            raise InputError(
-                f"{path} is not a run, and its {taken[0]} would be overwritten. Choose another folder."
-            )
+            raise InputError(f"{path} is not a run, and its {taken[0]} would be overwritten. Choose another folder.")
         if taken and not overwrite:
-            raise InputError(
-                f"{path} already holds a run. Choose another folder, or replace it with --overwrite."
-            )
+            raise InputError(f"{path} already holds a run. Choose another folder, or replace it with --overwrite.")
         yield
     finally:
         lock.release()

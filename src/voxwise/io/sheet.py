@@ -32,8 +32,7 @@ class Sheet:
     rows: dict[int, list[str]]  # by the row number that a spreadsheet shows
 
     def find(self, name: str) -> int | None:
-        exact = [index for index, column in enumerate(self.header) if column == name]
-        found = exact or [index for index, column in enumerate(self.header) if key(column) == key(name)]
+        found = [index for index, column in enumerate(self.header) if key(column) == key(name)]
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named '{name}'. Rename all but one.")
         return found[0] if found else None

@@ -38,17 +38,13 @@ _SPLITS = {
 }
 
 
-def read_table(
-    path: str | Path, columns: Columns, phases: list[str] | None = None, labelled: bool = True
-) -> Cohort:
+def read_table(path: str | Path, columns: Columns, phases: list[str] | None = None, labelled: bool = True) -> Cohort:
     """Reads a table without opening a scan. With `labelled`, rows that have no wanted label are left out."""
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
     layout = _Layout.of(sheet, columns, phases, source.path.parent)
     if labelled and "label" not in layout.plain:
-        raise InputError(
-            f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label."
-        )
+        raise InputError(f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label.")
     labels = (layout.get("label", row) for row in sheet.rows.values())
     names = class_names((label for label in labels if not label.startswith(UNSETTLED)), columns.classes)
 
@@ -57,9 +53,7 @@ def read_table(
         name = layout.get("case", row) or f"row-{number}"
         label = layout.get("label", row)
         if labelled and label_key(label) not in names and not label.startswith(UNSETTLED):
-            left_out.append(
-                Problem(number, name, f"label {label} is outside --classes" if label else "no label")
-            )
+            left_out.append(Problem(number, name, f"label {label} is outside --classes" if label else "no label"))
             continue
         try:
             cases.append(replace(layout.case(row, name), row=number, label=names.get(label_key(label), "")))
@@ -135,9 +129,7 @@ class _Layout:
         by_option = any(getattr(columns, role) for role in roles.REGION_ROLES)
         regions = []
         for role in roles.REGION_ROLES:
-            for named, cell in roles.phased_cells(
-                sheet, role, getattr(columns, role) if by_option else None
-            ).items():
+            for named, cell in roles.phased_cells(sheet, role, getattr(columns, role) if by_option else None).items():
                 phase = renamed.get(named, named)
                 if phase == SHARED or phase in available:
                     regions.append((role, phase, cell))
@@ -163,9 +155,7 @@ class _Layout:
             if role in self.plain and not self.get(role, row):
                 raise InputError(f"its {role} is blank. Fill it in.")
         if unsettled := [cell for cell in row if cell.startswith(f"{UNSETTLED} ")]:
-            raise InputError(
-                f"a cell is still to be settled. Keep one choice, without the marks: {unsettled[0]}"
-            )
+            raise InputError(f"a cell is still to be settled. Keep one choice, without the marks: {unsettled[0]}")
         images = {phase: self._source(text) for phase, cell in self.images.items() if (text := cell(row))}
         if not images:
             raise InputError("it names no scan.")
@@ -216,11 +206,7 @@ def _holds_paths(sheet: Sheet, cell: roles.Cell) -> bool:
 def _without_remarks(found: dict[str, roles.Cell], sheet: Sheet, asked: list[str]) -> dict[str, roles.Cell]:
     """Leaves out columns such as `Image quality`, which begin like a phase but name no file."""
     scans = {phase: cell for phase, cell in found.items() if phase in asked or _holds_paths(sheet, cell)}
-    remarks = [
-        phase
-        for phase in found
-        if phase not in scans and re.search("quality|date|note|comment|id|type", phase)
-    ]
+    remarks = [phase for phase in found if phase not in scans and re.search("quality|date|note|comment|id|type", phase)]
     if remarks:
         say(f"Ignoring {some(f'image_{name}' for name in remarks)}: no file is named there.")
     return {phase: cell for phase, cell in found.items() if phase not in remarks}
@@ -236,9 +222,7 @@ def _numbers(text: str, count: int, role: str) -> list[float]:
             continue
         if len(numbers) == count and all(map(math.isfinite, numbers)):
             return numbers
-    raise InputError(
-        f"{role} '{text}' is not {count} numbers. Write it as {' '.join(['x y z'] * (count // 3))}."
-    )
+    raise InputError(f"{role} '{text}' is not {count} numbers. Write it as {' '.join(['x y z'] * (count // 3))}.")
 
 
 def _repeated_names(cases: Iterable[Case]) -> list[Problem]:

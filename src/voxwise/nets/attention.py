@@ -99,16 +99,12 @@ class WindowAttention(SelfAttention):
     def __init__(self, channels: int, heads: int, window: Shape = (4, 4, 4), shifted: bool = False) -> None:
         super().__init__(channels, heads)
         self.window, self.shifted = window, shifted
-        self.position_bias = nn.Parameter(
-            0.02 * torch.randn(self.heads, math.prod(2 * side - 1 for side in window))
-        )
+        self.position_bias = nn.Parameter(0.02 * torch.randn(self.heads, math.prod(2 * side - 1 for side in window)))
 
     def forward(self, x: Tensor) -> Tensor:
         sizes = x.shape[2:]
         window = [min(side, size) for side, size in zip(self.window, sizes, strict=True)]
-        shift = [
-            side // 2 if self.shifted and size > side else 0 for side, size in zip(window, sizes, strict=True)
-        ]
+        shift = [side // 2 if self.shifted and size > side else 0 for side, size in zip(window, sizes, strict=True)]
         counts = [-(-size // side) for size, side in zip(sizes, window, strict=True)]
         padded = [count * side for count, side in zip(counts, window, strict=True)]
         axes = dict(zip("abedhw", counts + window, strict=True))
@@ -120,9 +116,7 @@ class WindowAttention(SelfAttention):
         bias = self.position_bias[:, self._offsets(window, x.device)][None]
         if any(shift) or padded != list(sizes):
             # Rolling brings together voxels from opposite edges, which must not see each other or the padding.
-            d, h, w = (
-                torch.arange(size, device=x.device) < step for size, step in zip(sizes, shift, strict=True)
-            )
+            d, h, w = (torch.arange(size, device=x.device) < step for size, step in zip(sizes, shift, strict=True))
             zone = grouped((4 * d[:, None, None] + 2 * h[:, None] + 1 * w)[None, ..., None], fill=-1)
             apart = (zone != zone.transpose(1, 2))[:, None]
             bias = bias.masked_fill(apart, -torch.inf).repeat(x.shape[0], 1, 1, 1)
@@ -177,15 +171,10 @@ class PyramidAttention(SummaryAttention):
 
     def __init__(self, channels: int, heads: int) -> None:
         super().__init__(channels, heads)
-        self.positions = nn.ModuleList(
-            Conv(channels, channels, bias=True, groups=channels) for _ in self.sides
-        )
+        self.positions = nn.ModuleList(Conv(channels, channels, bias=True, groups=channels) for _ in self.sides)
 
     def summary(self, x: Tensor) -> Tensor:
-        pooled = [
-            F.adaptive_avg_pool3d(x, as_shape([min(side, size) for size in x.shape[2:]]))
-            for side in self.sides
-        ]
+        pooled = [F.adaptive_avg_pool3d(x, as_shape([min(side, size) for size in x.shape[2:]])) for side in self.sides]
         return torch.cat(
             [tokens(level + encode(level)) for level, encode in zip(pooled, self.positions, strict=True)],
             dim=1,
@@ -194,10 +183,7 @@ class PyramidAttention(SummaryAttention):
 
 def swin_pair(channels: int, heads: int) -> list[nn.Module]:
     """A block with plain windows and one with shifted windows."""
-    return [
-        TransformerBlock(channels, WindowAttention(channels, heads, shifted=shifted))
-        for shifted in (False, True)
-    ]
+    return [TransformerBlock(channels, WindowAttention(channels, heads, shifted=shifted)) for shifted in (False, True)]
 
 
 def global_blocks(channels: int, heads: int, count: int) -> list[nn.Module]:

@@ -64,9 +64,7 @@ CATALOGUE = {
     "uniformer-s": Entry(uniformer.uniformer_s, "Li et al. 2022", learning_rate=3e-4),
     "mscsnn": Entry(mscsnn.MSCSNN, "Xu et al. 2020"),
     "h2former": Entry(h2former.h2former, "He et al. 2023", learning_rate=3e-4),
-    "stic": Entry(
-        stic.spatial_extractor, "Gao et al. 2021", fusion="separate", merge="recurrent", learning_rate=5e-4
-    ),
+    "stic": Entry(stic.spatial_extractor, "Gao et al. 2021", fusion="separate", merge="recurrent", learning_rate=5e-4),
     "vit": Entry(transformers.vit, "Dosovitskiy et al. 2021", learning_rate=5e-4),
     "swin": Entry(transformers.swin, "Liu et al. 2021", learning_rate=5e-4),
     "crossvit": Entry(crossvit.CrossViT, "Chen et al. 2021", learning_rate=5e-4),
@@ -79,9 +77,7 @@ CATALOGUE = {
 
 def entry(model: str) -> Entry:
     if model.removeprefix(SIAMESE) not in CATALOGUE:
-        raise InputError(
-            f"There is no model '{model}'. The models are {', '.join(CATALOGUE)}, and snn-<name>."
-        )
+        raise InputError(f"There is no model '{model}'. The models are {', '.join(CATALOGUE)}, and snn-<name>.")
     return CATALOGUE[model.removeprefix(SIAMESE)]
 
 
@@ -97,18 +93,14 @@ def defaults(options: Architecture) -> dict[str, Any]:
     if options.fusion not in (None, fusion):
         raise InputError(f"{options.model} is Siamese. For {options.fusion} fusion, leave out '{SIAMESE}'.")
     if options.merge and fusion == "channels":
-        raise InputError(
-            "Phases that go in as channels leave nothing to merge. Add --fusion siamese or separate."
-        )
+        raise InputError("Phases that go in as channels leave nothing to merge. Add --fusion siamese or separate.")
     if options.convolution == "dynamic" and (fusion != "siamese" or options.branches == "transformer"):
         raise InputError("Dynamic convolutions need Siamese fusion and the CNN branch.")
     own = {name: choices[0] for name, choices in row.options.items()}
     return own | {"fusion": fusion, "merge": None if fusion == "channels" else row.merge}
 
 
-def build(
-    options: Architecture, phases: int, classes: int, shape: Sequence[int], measurements: int = 0
-) -> Classifier:
+def build(options: Architecture, phases: int, classes: int, shape: Sequence[int], measurements: int = 0) -> Classifier:
     row = entry(options.model)
     plan = Blueprint(phases, as_shape(shape), options.filled(**defaults(options)))
     return Classifier(row.backbone, row.neck, plan, classes, measurements)

@@ -27,11 +27,7 @@ def attention_map(products: Tensor, q_squares: Tensor, k_squares: Tensor, invers
     A row has thousands of entries, so without unit length the softmax would saturate.
     """
     q_scale, k_scale = ((squares.float() + 1e-6).rsqrt() for squares in (q_squares, k_squares))
-    return (
-        (products * ((q_scale * inverse_d)[..., None] * k_scale[..., None, :]))
-        .softmax(dim=3)
-        .to(products.dtype)
-    )
+    return (products * ((q_scale * inverse_d)[..., None] * k_scale[..., None, :])).softmax(dim=3).to(products.dtype)
 
 
 def pointwise(weight: Tensor, x: Tensor) -> Tensor:
@@ -71,9 +67,7 @@ class CAM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y_c = self.depth_attention(self.cross_dimensional_attention(x))
-        return as_map(
-            torch.bmm(y_c.mT, self.project.weight.to(y_c.dtype).T.expand(len(x), -1, -1)), x.shape[2:]
-        )
+        return as_map(torch.bmm(y_c.mT, self.project.weight.to(y_c.dtype).T.expand(len(x), -1, -1)), x.shape[2:])
 
     def cross_dimensional_attention(self, x: Tensor) -> Tensor:
         """(N, C, D, H, W) -> Y_D, Y_H and Y_W fused, (N, C, DHW)."""
@@ -100,9 +94,7 @@ class CAM(nn.Module):
 
     def depth_attention(self, y_s: Tensor) -> Tensor:
         """(N, C, DHW) -> Y_C, the same shape."""
-        q, k, v = (
-            pointwise(weight, y_s).unflatten(1, (self.heads, -1)) for weight in self.depth_qkv.weight.chunk(3)
-        )
+        q, k, v = (pointwise(weight, y_s).unflatten(1, (self.heads, -1)) for weight in self.depth_qkv.weight.chunk(3))
         return (
             attention_map(q @ k.mT, q.square().sum(dim=3), k.square().sum(dim=3), self._inverse_d()[3]) @ v
         ).flatten(1, 2)

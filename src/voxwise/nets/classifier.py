@@ -24,9 +24,7 @@ class Neck(nn.Module):
 
     def __init__(self, plan: Blueprint, streams: list[int], merged: list[int]) -> None:
         super().__init__()
-        widths = [
-            min(own, 256) if joined > own else joined for own, joined in zip(streams, merged, strict=True)
-        ]
+        widths = [min(own, 256) if joined > own else joined for own, joined in zip(streams, merged, strict=True)]
         self.mix = nn.ModuleList(
             CBR(joined, width, 1) if width != joined else nn.Identity()
             for joined, width in zip(merged, widths, strict=True)
@@ -61,9 +59,7 @@ class Head(nn.Module):
             self.layers = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, classes))
         self.measured = None
         if measurements:
-            self.measured = nn.Sequential(
-                nn.Linear(measurements, 32), nn.GELU(), nn.Linear(32, classes, bias=False)
-            )
+            self.measured = nn.Sequential(nn.Linear(measurements, 32), nn.GELU(), nn.Linear(32, classes, bias=False))
 
     def forward(self, embedding: Tensor, measurements: Tensor | None) -> Tensor:
         with nullcontext() if embedding.is_meta else torch.autocast(embedding.device.type, enabled=False):
@@ -127,9 +123,7 @@ class Classifier(nn.Module):
 
     def embed(self, features: Features, present: Tensor) -> Tensor:
         """Fuses the phases and pools: (B, E)."""
-        return self.neck(
-            tuple(merge(maps, present) for merge, maps in zip(self.merges, features, strict=True))
-        )
+        return self.neck(tuple(merge(maps, present) for merge, maps in zip(self.merges, features, strict=True)))
 
     def phase_weights(self, features: Features, present: Tensor) -> dict[str, Tensor]:
         """APSM's weights (B, P) for each stream that has one, averaged over channels."""

@@ -27,8 +27,7 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
     cpu_bf16 = x.device.type == "cpu" and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
     shallow = any(front and n <= k + 3 for n, k, front in zip(sizes, kernel, before, strict=True))
     lopsided = any(
-        (n + 2 * front - k) // s + 1 != -(-n // s)
-        for n, k, s, front in zip(sizes, kernel, stride, before, strict=True)
+        (n + 2 * front - k) // s + 1 != -(-n // s) for n, k, s, front in zip(sizes, kernel, stride, before, strict=True)
     )
     if lopsided or (cpu_bf16 and shallow):
         x = F.pad(x, [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair])
@@ -100,8 +99,6 @@ class DynamicConv(nn.Module):
         order = phase.argsort(stable=True)
         groups = x[order].split(phase.bincount(minlength=len(kernels)).tolist())
         outputs = [
-            conv3d(group, kernel, None, (1, 1, 1))
-            for group, kernel in zip(groups, kernels, strict=True)
-            if len(group)
+            conv3d(group, kernel, None, (1, 1, 1)) for group, kernel in zip(groups, kernels, strict=True) if len(group)
         ]
         return torch.cat(outputs)[order.argsort()]

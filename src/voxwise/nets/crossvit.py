@@ -39,9 +39,7 @@ class Branch(nn.Module):
         super().__init__()
         self.patches = patch_tokens(plan.inputs, channels, plan.shape, side)
         self.token = nn.Parameter(0.02 * torch.randn(channels))
-        self.encoders = nn.ModuleList(
-            nn.Sequential(*global_blocks(channels, 3, depth)) for _ in range(_ROUNDS)
-        )
+        self.encoders = nn.ModuleList(nn.Sequential(*global_blocks(channels, 3, depth)) for _ in range(_ROUNDS))
         self.crossings = nn.ModuleList(CrossAttention(channels, other) for _ in range(_ROUNDS))
         self.norm = nn.LayerNorm(channels)
 

@@ -17,9 +17,7 @@ class MSCA(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: Shape) -> None:
         super().__init__()
         kernels = [as_shape([small if step == 2 else small - 1 for step in stride]) for small in (2, 4)]
-        self.scales = nn.ModuleList(
-            Conv(inputs, outputs // 2, kernel, stride, bias=True) for kernel in kernels
-        )
+        self.scales = nn.ModuleList(Conv(inputs, outputs // 2, kernel, stride, bias=True) for kernel in kernels)
         self.norm = ChannelNorm(outputs)
         self.neighbours = nn.Linear(3, 1, bias=False)
 

@@ -73,9 +73,7 @@ class CBR(nn.Sequential):
     """Convolution without bias, BatchNorm, ReLU."""
 
     def __init__(self, inputs: int, outputs: int, kernel: Size = 3, stride: Size = 1) -> None:
-        super().__init__(
-            Conv(inputs, outputs, kernel, stride), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True)
-        )
+        super().__init__(Conv(inputs, outputs, kernel, stride), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
 
 
 class ChannelNorm(nn.LayerNorm):
@@ -90,9 +88,7 @@ class MLP(nn.Sequential):
 
     def __init__(self, channels: int, ratio: int = 4) -> None:
         hidden = channels * ratio
-        super().__init__(
-            Conv(channels, hidden, 1, bias=True), nn.GELU(), Conv(hidden, channels, 1, bias=True)
-        )
+        super().__init__(Conv(channels, hidden, 1, bias=True), nn.GELU(), Conv(hidden, channels, 1, bias=True))
 
 
 class ChannelGate(nn.Sequential):

@@ -23,10 +23,7 @@ class M3T(Backbone):
         pyramid, narrow, width = Pyramid(plan.shape), plan.scaled(32), plan.scaled(128)
         strides = [*pyramid.halve_to(16), (1, 1, 1)]
         self.volume = nn.Sequential(
-            *(
-                CBR(narrow if index else plan.inputs, narrow, 3, stride)
-                for index, stride in enumerate(strides)
-            )
+            *(CBR(narrow if index else plan.inputs, narrow, 3, stride) for index, stride in enumerate(strides))
         )
         self.slices = nn.Sequential(
             basic_block(narrow, plan.scaled(64), (1, 2, 2), SliceConv),

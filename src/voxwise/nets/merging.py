@@ -31,9 +31,7 @@ class APSM(nn.Module):
         self.channels = phases * channels
         hidden = min(channels, 128)
         self.refine = CBR(self.channels, hidden, 1)
-        self.descriptors = nn.Sequential(
-            nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, self.channels)
-        )
+        self.descriptors = nn.Sequential(nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, self.channels))
 
     def phase_weights(self, joined: Tensor, present: Tensor) -> Tensor:
         """Softmax over phases, per channel (eq. 2). (B, P * C, D, H, W), (B, P) -> (B, P, C)."""

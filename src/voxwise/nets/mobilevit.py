@@ -11,9 +11,7 @@ from voxwise.nets.layers import MLP, ChannelNorm, TransformerBlock
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: Size = 1, groups: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        Conv(inputs, outputs, kernel, stride, groups=groups), nn.BatchNorm3d(outputs), nn.SiLU()
-    )
+    return nn.Sequential(Conv(inputs, outputs, kernel, stride, groups=groups), nn.BatchNorm3d(outputs), nn.SiLU())
 
 
 def _inverted_residual(inputs: int, outputs: int, stride: Shape) -> nn.Sequential:
@@ -36,9 +34,7 @@ class MobileViTBlock(nn.Module):
 
     def __init__(self, channels: int, width: int, depth: int) -> None:
         super().__init__()
-        blocks = [
-            TransformerBlock(width, StridedAttention(width, 4, _patch), MLP(width, 2)) for _ in range(depth)
-        ]
+        blocks = [TransformerBlock(width, StridedAttention(width, 4, _patch), MLP(width, 2)) for _ in range(depth)]
         self.layers = nn.Sequential(
             _conv(channels, channels, 3),
             Conv(channels, width, 1),

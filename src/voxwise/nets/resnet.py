@@ -75,9 +75,7 @@ def resnet(
         outputs = plan.scaled(64 << stage) * (4 if block is bottleneck else 1)
         for index in range(depth):
             stage_conv = last_stage if last_stage and stage == 3 else conv
-            layers.append(
-                block(channels, outputs, pyramid.halve() if stage and not index else UNIT, stage_conv)
-            )
+            layers.append(block(channels, outputs, pyramid.halve() if stage and not index else UNIT, stage_conv))
             channels = outputs
         if plan.options.attention not in (None, "none"):
             layers.append(cd_block(channels, 2 << stage, plan.options))

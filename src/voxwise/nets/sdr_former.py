@@ -91,16 +91,11 @@ class DRFormer(Backbone):
         super().__init__()
         options, pyramid = plan.options, Pyramid(plan.shape)
         widths = [plan.scaled(channels) for channels in (16, 32, 64, 128)]
-        self.streams = {
-            name: widths[-1] for name in ("cnn", "transformer") if options.branches in (name, "both")
-        }
+        self.streams = {name: widths[-1] for name in ("cnn", "transformer") if options.branches in (name, "both")}
         self.conditioned = options.convolution == "dynamic"
         pool = Pool(pyramid.halve())
         self.stems = nn.ModuleDict(
-            {
-                name: nn.Sequential(CBR(plan.inputs, widths[0]), CBR(widths[0], widths[0]), pool)
-                for name in self.streams
-            }
+            {name: nn.Sequential(CBR(plan.inputs, widths[0]), CBR(widths[0], widths[0]), pool) for name in self.streams}
         )
         self.cnn, self.transformer, self.pools, self.bcims = (nn.ModuleList() for _ in range(4))
         for stage in range(3):
@@ -143,6 +138,4 @@ class SDRNeck(Neck):
         self.join = nn.Sequential(CBR(len(merged) * width, width), CBR(width, width))
 
     def forward(self, maps: Features) -> Tensor:
-        return global_mean(
-            self.join(torch.cat([mix(x) for mix, x in zip(self.mix, maps, strict=True)], dim=1))
-        )
+        return global_mean(self.join(torch.cat([mix(x) for mix, x in zip(self.mix, maps, strict=True)], dim=1)))

@@ -35,9 +35,7 @@ def uniformer_s(plan: Blueprint) -> Backbone:
     pyramid, channels = Pyramid(plan.shape), plan.inputs
     layers: list[nn.Module] = []
     for stage, (width, depth) in enumerate(((64, 3), (128, 4), (320, 8), (512, 3))):
-        layers.append(
-            PatchEmbedding(channels, plan.scaled(width), pyramid.halve() if stage else pyramid.patch(24))
-        )
+        layers.append(PatchEmbedding(channels, plan.scaled(width), pyramid.halve() if stage else pyramid.patch(24)))
         channels = plan.scaled(width)
         for _ in range(depth):
             layers += [DynamicPosition(channels), _block(channels, local=stage < 2)]

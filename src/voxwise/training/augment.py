@@ -23,9 +23,7 @@ class Augmenter:
         self.in_plane = not recipe.tilt
         self.orders = [[0, 1, 2]] + [
             order
-            for order in map(
-                list, itertools.islice(itertools.permutations(range(3)), 1, 2 if self.in_plane else 6)
-            )
+            for order in map(list, itertools.islice(itertools.permutations(range(3)), 1, 2 if self.in_plane else 6))
             if recipe.turns
             and (self.shape[order] == self.shape).all()
             and np.allclose(self.spacing[order], self.spacing)
@@ -35,18 +33,16 @@ class Augmenter:
         recipe = self.recipe
         voxels = self.resample(voxels, self.transforms(len(voxels), random))
         if recipe.noise:
-            voxels = voxels + recipe.noise * torch.from_numpy(
-                random.standard_normal(voxels.shape, np.float32)
-            ).to(voxels)
+            voxels = voxels + recipe.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(
+                voxels
+            )
         for case in np.flatnonzero(random.random(len(voxels)) < recipe.erasing):
             size = np.ceil(self.shape * random.uniform(0.2, 0.5, 3)).astype(int)
             start = random.integers(self.shape - size + 1)
-            voxels[case, :, *map(slice, start, start + size)] = 0
+            voxels[int(case)][(slice(None), *map(slice, start, start + size))] = 0
         if recipe.phase_dropout and present.shape[1] > 1:
             luck = (
-                torch.from_numpy(random.random(present.shape, np.float32))
-                .to(present.device)
-                .masked_fill(~present, -1)
+                torch.from_numpy(random.random(present.shape, np.float32)).to(present.device).masked_fill(~present, -1)
             )
             present = (luck >= recipe.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
         return voxels, present
@@ -63,9 +59,7 @@ class Augmenter:
             linear = linear * random.choice([-1, 1], (count, 1, 3))
         # Rotations are rigid in millimetres, not in voxels.
         linear = linear * self.spacing / self.spacing[:, None]
-        linear[:, int(self.in_plane) :] *= 1 + recipe.zoom * warped[..., None] * random.uniform(
-            -1, 1, (count, 1, 1)
-        )
+        linear[:, int(self.in_plane) :] *= 1 + recipe.zoom * warped[..., None] * random.uniform(-1, 1, (count, 1, 1))
         # Whole voxels, so that a shift alone needs no interpolation.
         shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round() - (
             self.stored - self.shape
@@ -77,18 +71,10 @@ class Augmenter:
         if not self.in_plane:
             return self._sample(voxels, transforms, slice(0, 3))
         depth, stored = self.shape[0], self.stored[0]
-        slices = (
-            transforms[:, 0, :1] * (np.arange(depth) - (depth - 1) / 2)
-            + transforms[:, 0, 3:]
-            + (stored - 1) / 2
-        )
+        slices = transforms[:, 0, :1] * (np.arange(depth) - (depth - 1) / 2) + transforms[:, 0, 3:] + (stored - 1) / 2
         cases, phases = np.ogrid[: len(voxels), : voxels.shape[1]]
-        chosen = (cases * voxels.shape[1] + phases)[..., None] * stored + slices.round().clip(0, stored - 1)[
-            :, None
-        ]
-        planes = voxels.flatten(0, 2).index_select(
-            0, torch.from_numpy(chosen.ravel()).long().to(voxels.device)
-        )
+        chosen = (cases * voxels.shape[1] + phases)[..., None] * stored + slices.round().clip(0, stored - 1)[:, None]
+        planes = voxels.flatten(0, 2).index_select(0, torch.from_numpy(chosen.ravel()).long().to(voxels.device))
         planes = self._sample(planes.unflatten(0, (len(voxels), -1)), transforms[:, 1:, 1:], slice(1, 3))
         return planes.unflatten(1, (voxels.shape[1], -1))
 
@@ -100,9 +86,7 @@ class Augmenter:
         grid = theta[..., -1]
         for axis, size in enumerate(self.shape[axes].tolist()):
             along = torch.arange(size, device=voxels.device)[:, None] - (size - 1) / 2
-            grid = grid[..., None, :] + (along * theta[:, None, :, axis]).view(
-                len(theta), *[1] * axis, size, -1
-            )
+            grid = grid[..., None, :] + (along * theta[:, None, :, axis]).view(len(theta), *[1] * axis, size, -1)
         if voxels.device.type == "mps":  # it has no border padding
             return F.grid_sample(voxels, grid.clamp(-1, 1), align_corners=False)
         return F.grid_sample(voxels, grid, padding_mode="border", align_corners=False)

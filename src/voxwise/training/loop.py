@@ -57,9 +57,7 @@ def fit(
     """Held-out cases only draw the learning curves, unless `keep = best` makes them tuning data."""
     assert recipe.epochs
     with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(
-            int(np.random.SeedSequence([recipe.seed, fold.index]).generate_state(1)[0])
-        )
+        torch.default_generator.manual_seed(int(np.random.SeedSequence([recipe.seed, fold.index]).generate_state(1)[0]))
         member = Member(recipe.part(Architecture), recipe.part(Preparation), fold.classes)
         pretraining = Objective(member.network, recipe, 0, 1)
         objective = Objective(member.network, recipe, 1, recipe.cccl_weight if recipe.cccl == "joint" else 0)
@@ -107,9 +105,7 @@ def _epochs(
         member.train()
         losses = []
         # The last batch is filled from the first: BatchNorm needs full batches, and kernels are tuned per shape.
-        for index, rows in enumerate(
-            np.resize(random.permutation(fold.training), (steps, recipe.batch or 1))
-        ):
+        for index, rows in enumerate(np.resize(random.permutation(fold.training), (steps, recipe.batch or 1))):
             voxels, present, measurements = member.inputs(fold.crops.take(rows))
             batch = (*augment(voxels, present, random), measurements)
             labels = torch.from_numpy(fold.labels[rows]).to(voxels.device)
@@ -117,7 +113,5 @@ def _epochs(
             advance()
         loss = torch.stack(losses).mean().item()
         if not math.isfinite(loss):
-            raise InputError(
-                f"The loss stopped being finite in epoch {epoch + 1}. Try a lower --learning-rate."
-            )
+            raise InputError(f"The loss stopped being finite in epoch {epoch + 1}. Try a lower --learning-rate.")
         yield loss

@@ -14,9 +14,7 @@ def shuffle_slices(voxels: Tensor, random: np.random.Generator) -> Tensor:
     """CcCL's positives: each case with its slices reordered along one random axis, alike in every phase."""
     shuffled = []
     for case, axis in zip(voxels, random.integers(1, 4, len(voxels)).tolist(), strict=True):
-        shuffled.append(
-            case.index_select(axis, torch.from_numpy(random.permutation(case.shape[axis])).to(case.device))
-        )
+        shuffled.append(case.index_select(axis, torch.from_numpy(random.permutation(case.shape[axis])).to(case.device)))
     return torch.stack(shuffled)
 
 
@@ -35,9 +33,7 @@ def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float)
 class Objective(nn.Module):
     """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL."""
 
-    def __init__(
-        self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float
-    ) -> None:
+    def __init__(self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float) -> None:
         super().__init__()
         self.network, self.schedule = network, schedule
         self.supervised, self.contrastive = supervised, contrastive
@@ -59,7 +55,5 @@ class Objective(nn.Module):
         if self.contrastive:
             with torch.autocast(voxels.device.type, enabled=False):
                 z, z_positive = self.projection(embedding.float()).chunk(2)
-                loss = loss + self.contrastive * cccl_loss(
-                    z, z_positive, labels, self.schedule.cccl_temperature
-                )
+                loss = loss + self.contrastive * cccl_loss(z, z_positive, labels, self.schedule.cccl_temperature)
         return loss

@@ -26,10 +26,7 @@ def calibrate(
     final = fitted(cv, cv) if cv.any() else fitted(split == "val", split == "train")
     parts: Sequence[tuple[np.ndarray, Calibration]] = [
         (~cv, final),
-        *(
-            (fold == index, fitted(cv & (fold != index), cv & (fold != index)))
-            for index in np.unique(fold[cv])
-        ),
+        *((fold == index, fitted(cv & (fold != index), cv & (fold != index))) for index in np.unique(fold[cv])),
     ]
     probabilities, predicted = np.zeros_like(logits), np.zeros(len(logits), int)
     for rows, calibration in parts:

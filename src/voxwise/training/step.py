@@ -46,9 +46,7 @@ class Stepper:
             {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": schedule.weight_decay},
             {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimizer = (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(
-            groups, fused=True
-        )
+        self.optimizer = (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
 
     def __call__(self, progress: float, *inputs: Any) -> Tensor:
         for group in self.optimizer.param_groups:
@@ -57,9 +55,7 @@ class Stepper:
             loss = self.objective(*inputs)
         loss.backward()
         if self.schedule.gradient_clip:
-            nn.utils.clip_grad_norm_(
-                self.parameters, self.schedule.gradient_clip, foreach=self.device.type != "mps"
-            )
+            nn.utils.clip_grad_norm_(self.parameters, self.schedule.gradient_clip, foreach=self.device.type != "mps")
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()

@@ -26,18 +26,10 @@ class Transfer:
     def describe(self, member: Member) -> str:
         kept, parts = self._kept(member, 0), []
         for prefix, part in _PARTS.items():
-            sizes = {
-                name: p.numel() for name, p in member.network.named_parameters() if name.startswith(prefix)
-            }
+            sizes = {name: p.numel() for name, p in member.network.named_parameters() if name.startswith(prefix)}
             if sizes:
                 count, total = sum(size for name, size in sizes.items() if name in kept), sum(sizes.values())
-                state = (
-                    "kept"
-                    if count == total
-                    else f"{count:,} of {total:,} parameters kept"
-                    if count
-                    else "new"
-                )
+                state = "kept" if count == total else f"{count:,} of {total:,} parameters kept" if count else "new"
                 parts.append(f"{part}: {state}")
         return "; ".join(parts)
 
@@ -68,6 +60,4 @@ def check_same_backbone(source: Architecture, wanted: Architecture) -> None:
         for options in (source, wanted)
     )
     if differing := [f"{name} = {old[name]}" for name in old if old[name] != new[name]]:
-        raise InputError(
-            f"The run given to --init has another backbone: {some(differing)}. Leave those settings out."
-        )
+        raise InputError(f"The run given to --init has another backbone: {some(differing)}. Leave those settings out.")

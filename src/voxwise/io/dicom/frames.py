@@ -205,8 +205,7 @@ def _frames(path: Path, data: pydicom.Dataset, pixels_at: int | None) -> Iterato
             rescale=header.rescale(),
             file_rescale=file_rescale,
             kinds=header.texts("FrameType") or header.texts("ImageType"),
-            colour=top.number("SamplesPerPixel") > 1
-            or top.text("PhotometricInterpretation") == "PALETTE COLOR",
+            colour=top.number("SamplesPerPixel") > 1 or top.text("PhotometricInterpretation") == "PALETTE COLOR",
             part={name: f"{float(value):g}" for name, value in part.items() if value},
             order=(
                 header.number("TemporalPositionIndex", "TemporalPositionIdentifier"),
@@ -229,11 +228,7 @@ def _b_value(header: _Header, data: pydicom.Dataset) -> str:
         value = data[_PHILIPS_B].value
         return str(struct.unpack("<f", value[:4])[0] if isinstance(value, bytes) else value or 0)
     text = (
-        header.text(_SIEMENS_B)
-        if maker.startswith("SIEMENS")
-        else header.text(_GE_B)
-        if maker.startswith("GE")
-        else ""
+        header.text(_SIEMENS_B) if maker.startswith("SIEMENS") else header.text(_GE_B) if maker.startswith("GE") else ""
     )
     return str(int(text) % 10**9) if text.isdecimal() else ""  # GE may add 10^9
 

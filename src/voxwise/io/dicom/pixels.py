@@ -9,9 +9,7 @@ from voxwise.core.errors import InputError
 from voxwise.io.dicom.frames import Frame
 
 
-def read_pixels(
-    frames: Sequence[Frame], rows: slice = slice(None), columns: slice = slice(None)
-) -> np.ndarray:
+def read_pixels(frames: Sequence[Frame], rows: slice = slice(None), columns: slice = slice(None)) -> np.ndarray:
     """(frames, rows, columns) as float32, each frame rescaled by its own slope."""
     width, height = frames[0].size
     stack = np.empty((len(frames), len(range(height)[rows]), len(range(width)[columns])), np.float32)
@@ -51,9 +49,7 @@ def _decode(frame: Frame) -> np.ndarray:
     from voxwise.io.itk import itk_errors
 
     with itk_errors(frame.path):
-        values = sitk.GetArrayFromImage(
-            sitk.ReadImage(str(frame.path), sitk.sitkFloat64, imageIO="GDCMImageIO")
-        )
+        values = sitk.GetArrayFromImage(sitk.ReadImage(str(frame.path), sitk.sitkFloat64, imageIO="GDCMImageIO"))
     # ITK has rescaled all frames by the first one's slope, though each may have its own.
     slope, intercept = frame.file_rescale
     return np.rint((values - intercept) / slope)

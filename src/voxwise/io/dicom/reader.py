@@ -102,11 +102,7 @@ def _gaps(frames: list[Frame], along: np.ndarray, direction: np.ndarray) -> tupl
     gaps = []
     for index, step in enumerate(steps):
         # The shorter of two steps on each side, so that two gaps in a row do not hide each other.
-        sides = [
-            side.min()
-            for side in (steps[max(index - 2, 0) : index], steps[index + 1 : index + 3])
-            if len(side)
-        ]
+        sides = [side.min() for side in (steps[max(index - 2, 0) : index], steps[index + 1 : index + 3]) if len(side)]
         covered = (frames[index].thickness + frames[index + 1].thickness) / 2
         # Slices overlap in many protocols, so thickness excuses a long step only where it changes.
         changed = frames[index].thickness != frames[index + 1].thickness and step < 1.1 * covered

@@ -22,16 +22,10 @@ class Segmentation:
         wanted = source.select.get("series", "*")
         frames = frames_at(source.path)
         files = sorted(
-            {
-                frame.path
-                for frame in frames
-                if frame.series.modality == "SEG" and matches(wanted, frame.series)
-            }
+            {frame.path for frame in frames if frame.series.modality == "SEG" and matches(wanted, frame.series)}
         )
         if len(files) > 1:
-            raise InputError(
-                f"{source} holds {len(files)} segmentations. Name one file, or add #series=NUMBER."
-            )
+            raise InputError(f"{source} holds {len(files)} segmentations. Name one file, or add #series=NUMBER.")
         if not frames:
             raise InputError(
                 f"{source} is not a mask in NIfTI, NRRD, MHA or DICOM SEG. Convert an RTSTRUCT to one of those."
@@ -48,16 +42,11 @@ class Segmentation:
     @property
     def segments(self) -> list[tuple[str, int]]:
         numbers = self.dataset.segment_numbers
-        return [
-            (str(self.dataset.get_segment_description(number).segment_label), int(number))
-            for number in numbers
-        ]
+        return [(str(self.dataset.get_segment_description(number).segment_label), int(number)) for number in numbers]
 
     def scan(self, number: int) -> Scan:
         try:
             volume = self.dataset.get_volume(segment_numbers=[number])
         except (ValueError, AttributeError, KeyError, RuntimeError) as error:
-            raise InputError(
-                f"{self.source} is not a segmentation on evenly spaced slices: {error}"
-            ) from None
+            raise InputError(f"{self.source} is not a segmentation on evenly spaced slices: {error}") from None
         return Scan.of(volume.array[..., 0] >= 0.5, LPS_TO_RAS @ volume.affine)

@@ -38,9 +38,7 @@ def grouped(frames: Iterable[Frame], key: Callable[[Frame], Key]) -> dict[Key, l
 
 def by_series(frames: Iterable[Frame]) -> dict[Series, list[Frame]]:
     groups = grouped(frames, lambda frame: frame.series.uid).values()
-    return {
-        group[0].series: group for group in sorted(groups, key=lambda group: natural(group[0].series.number))
-    }
+    return {group[0].series: group for group in sorted(groups, key=lambda group: natural(group[0].series.number))}
 
 
 def normal(frame: Frame) -> np.ndarray:
@@ -62,9 +60,7 @@ def choose_series(frames: list[Frame], source: Source) -> tuple[list[Frame], lis
     chosen = [item for item in series if wanted is None or matches(wanted, item)]
     scans = [item for item in chosen if item.modality not in _NOT_SCANS and any(map(_is_slice, series[item]))]
     if len(chosen) > 1 and len(scans) == 1:
-        return series[scans[0]], [
-            f"{some(item for item in chosen if item != scans[0])} set aside: not a scan"
-        ]
+        return series[scans[0]], [f"{some(item for item in chosen if item != scans[0])} set aside: not a scan"]
     if len(chosen) != 1:
         listing = "; ".join(f"{item}, {len(group)} slices" for item, group in list(series.items())[:40])
         found = f"#series={wanted} matches {len(chosen)} of them" if wanted else "one is needed"
@@ -113,19 +109,13 @@ def split_stacks(frames: list[Frame]) -> list[Stack]:
         ):
             return [Stack(volume, notes, f"#{name}={volume[0].part[name]}") for volume in volumes]
     return [
-        Stack(volume, notes, f"#volume={index}" if len(volumes) > 1 else "")
-        for index, volume in enumerate(volumes)
+        Stack(volume, notes, f"#volume={index}" if len(volumes) > 1 else "") for index, volume in enumerate(volumes)
     ]
 
 
 def _is_slice(frame: Frame) -> bool:
     located = (len(frame.position), len(frame.orientation), len(frame.pixel_spacing)) == (3, 6, 2)
-    return (
-        located
-        and any(frame.orientation)
-        and not frame.colour
-        and not {"LOCALIZER", "MOSAIC"} & set(frame.kinds)
-    )
+    return located and any(frame.orientation) and not frame.colour and not {"LOCALIZER", "MOSAIC"} & set(frame.kinds)
 
 
 def _parallel_slices(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
@@ -158,7 +148,7 @@ def _parallel_slices(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
 
 def _same_plane(first: Frame, second: Frame) -> bool:
     geometry = [(*frame.orientation, *frame.pixel_spacing) for frame in (first, second)]
-    return first.size == second.size and np.allclose(*geometry, rtol=0, atol=1e-3)
+    return first.size == second.size and np.allclose(geometry[0], geometry[1], rtol=0, atol=1e-3)
 
 
 def _places(frames: list[Frame]) -> list[list[Frame]]:
@@ -179,14 +169,11 @@ def _without_duplicates(frames: list[Frame]) -> tuple[list[Frame], int]:
         if len(place) > 1:
             place = list(
                 {
-                    (frame.uid or frame.path, frame.index, *frame.part.values(), frame.order): frame
-                    for frame in place
+                    (frame.uid or frame.path, frame.index, *frame.part.values(), frame.order): frame for frame in place
                 }.values()
             )
         if len(place) > 1 and not regular:
-            place = list(
-                {(*frame.part.values(), read_pixels([frame]).tobytes()): frame for frame in place}.values()
-            )
+            place = list({(*frame.part.values(), read_pixels([frame]).tobytes()): frame for frame in place}.values())
         kept += place
     return kept, len(frames) - len(kept)
 

@@ -20,9 +20,7 @@ def read_labels(path: str | Path, columns: Columns, folder: Path) -> list[Row]:
     cells = roles.plain_cells(sheet, columns)
     for role in ("patient", "label"):
         if role not in cells:
-            raise InputError(
-                f"{sheet.name} has no column '{role}' among {some(sheet.header)}. Name it with --{role}."
-            )
+            raise InputError(f"{sheet.name} has no column '{role}' among {some(sheet.header)}. Name it with --{role}.")
     rows = []
     for line in sheet.rows.values():
         row = {
@@ -52,11 +50,7 @@ def join(studies: list[Row], labels: list[Row]) -> list[Row]:
             for name in missing
             if name.casefold().lstrip("0") in {other.casefold().lstrip("0") for other in counts}
         ]
-        hint = (
-            f" {some(near)} would match but for leading zeros or letter case; correct the sheet."
-            if near
-            else ""
-        )
+        hint = f" {some(near)} would match but for leading zeros or letter case; correct the sheet." if near else ""
         say(f"{len(missing)} patients of the label sheet have no scan: {some(missing)}.{hint}")
     if unlabelled := sorted(set(counts) - set(by_patient)):
         say(f"{len(unlabelled)} patients have no row in the label sheet: {some(unlabelled)}.")
@@ -73,9 +67,7 @@ def join(studies: list[Row], labels: list[Row]) -> list[Row]:
             )
             if date in dates and date != study["study_date"]:
                 continue
-            row = (
-                study | {"label": ""} | {name: text for name, text in lesion.items() if name != "study_date"}
-            )
+            row = study | {"label": ""} | {name: text for name, text in lesion.items() if name != "study_date"}
             if dates and dates.count(date) != 1 and row["label"]:
                 row["label"] = f"{UNSETTLED} {row['label']} (this patient has {len(dates)} studies)"
             rows.append(row)
@@ -87,7 +79,5 @@ def with_case_names(rows: list[Row]) -> list[Row]:
     totals, seen = Counter(row["patient"] for row in rows), Counter[str]()
     for row in rows:
         seen[row["patient"]] += 1
-        row["case"] = row["case"] or row["patient"] + (
-            f"-{seen[row['patient']]}" if totals[row["patient"]] > 1 else ""
-        )
+        row["case"] = row["case"] or row["patient"] + (f"-{seen[row['patient']]}" if totals[row["patient"]] > 1 else "")
     return rows

@@ -46,9 +46,7 @@ def read_lidc(root: Path, table_folder: Path, mask_folder: Path) -> list[Row]:
             readings[(message.findtext(".//{*}SeriesInstanceUid") or "").strip()] = path
     read = [uid for uid in scans if uid in readings]
     if not read:
-        raise InputError(
-            f"{root} holds no CT series with its LIDC XML file. Put TCIA's annotation files under it too."
-        )
+        raise InputError(f"{root} holds no CT series with its LIDC XML file. Put TCIA's annotation files under it too.")
 
     rows, dropped, numbers = [], Counter({"scans with no XML file": len(scans) - len(read)}), Counter[str]()
     with track("Building consensus masks", len(read)) as advance:
@@ -145,9 +143,7 @@ def _enclosed(edge: np.ndarray, grid: Grid, with_edge: bool) -> list[list[int]]:
     low = edge.min(axis=0)
     drawn = np.zeros(edge.max(axis=0) - low + 1, bool)
     for start, end in zip(edge, np.roll(edge, -1, axis=0), strict=True):
-        drawn[tuple((np.linspace(start, end, np.abs(end - start).max() + 1).round().astype(int) - low).T)] = (
-            True
-        )
+        drawn[tuple((np.linspace(start, end, np.abs(end - start).max() + 1).round().astype(int) - low).T)] = True
     return (np.argwhere(ndimage.binary_fill_holes(drawn) & (with_edge | ~drawn)) + low).tolist()
 
 
@@ -155,9 +151,7 @@ def _nodules(outlines: list[Outline]) -> list[list[Outline]]:
     """The XML does not link the readers' outlines. Those that share a voxel are taken as one nodule."""
     if not outlines:
         return []
-    overlap = np.array(
-        [[not first.voxels.isdisjoint(second.voxels) for second in outlines] for first in outlines]
-    )
+    overlap = np.array([[not first.voxels.isdisjoint(second.voxels) for second in outlines] for first in outlines])
     count, nodule = sparse.csgraph.connected_components(overlap)
     return [[outlines[index] for index in np.flatnonzero(nodule == number)] for number in range(count)]
 

@@ -48,12 +48,9 @@ def read_lld_mmri(root: Path, table_folder: Path) -> list[Row]:
     columns = ["case", "patient", "label", "split", "fold"]
     columns += [f"{role}_{phase}" for role in ("image", "box_voxel") for phase in PHASES.values()]
     used = [
-        column for column in columns if column == "label" or any(row.get(column) for row in rows.values())
+        column for column in columns if column in ("case", "label") or any(row.get(column) for row in rows.values())
     ]
-    return [
-        {column: ({"case": case} | row).get(column, "") for column in used}
-        for case, row in sorted(rows.items())
-    ]
+    return [{column: ({"case": case} | row).get(column, "") for column in used} for case, row in sorted(rows.items())]
 
 
 def _class(number: int) -> str:
@@ -62,8 +59,7 @@ def _class(number: int) -> str:
 
 def _labels(path: Path) -> dict[str, str]:
     return {
-        case: _class(int(label))
-        for case, label in re.findall(r"^(\S+)\s+(-?\d+)\s*$", read_text(path), re.MULTILINE)
+        case: _class(int(label)) for case, label in re.findall(r"^(\S+)\s+(-?\d+)\s*$", read_text(path), re.MULTILINE)
     }
 
 
@@ -98,11 +94,12 @@ def _from_annotation(path: Path, files: dict[tuple[str, ...], Path], folder: Pat
                 # A file that is missing keeps its expected path, so that training names it.
                 image = relative(file or path.parent.parent.joinpath("images", *parts), folder)
                 phase = PHASES[item["phase"]]
+                spacing = numbers([*item["pixel_spacing"], abs(float(item["slice_spacing"]))])
                 for index, lesion in item["annotation"]["lesion"].items():
                     rows[patient if int(index) == 0 else f"{patient}_{index}"] |= {
                         "patient": patient,
                         "label": _class(int(lesion["category"])),
-                        f"image_{phase}": f"{image}#spacing={numbers([*item['pixel_spacing'], abs(float(item['slice_spacing']))])}",
+                        f"image_{phase}": f"{image}#spacing={spacing}",
                         f"box_voxel_{phase}": numbers(_box(lesion["bbox"])),
                     }
     except (KeyError, ValueError, TypeError) as error:

@@ -15,6 +15,7 @@ from voxwise.core.progress import say, track
 from voxwise.io.dicom.frames import Frame, Series, files_in, read_frames
 from voxwise.io.dicom.stacks import by_series, matches, split_stacks
 from voxwise.io.importers.rows import Row, relative
+from voxwise.io.labels import natural
 
 _FILES_A_JOB = 400
 
@@ -54,23 +55,19 @@ def find_series(root: Path) -> list[Found]:
             frames[series.uid] += own
             paths[series.uid] += dict.fromkeys(frame.path for frame in own)
     found |= {uid: _summary(own) for uid, own in frames.items()}
-    found |= {
-        uid: _summary([frame for path in paths[uid] for frame in read_frames(path)]) for uid in scattered
-    }
+    found |= {uid: _summary([frame for path in paths[uid] for frame in read_frames(path)]) for uid in scattered}
     if not found:
         raise InputError(f"{root} holds no DICOM image.")
 
     under: dict[Path, list[Series]] = defaultdict(list)
     for item in found.values():
         for folder in {
-            parent
-            for path in {path.parent for path in paths[item.series.uid]}
-            for parent in (path, *path.parents)
+            parent for path in {path.parent for path in paths[item.series.uid]} for parent in (path, *path.parents)
         }:
             under[folder].append(item.series)
     ordered = sorted(
         found.values(),
-        key=lambda item: (item.series.patient, item.series.date, item.acquired, item.series.uid),
+        key=lambda item: (item.series.patient, item.series.date, item.acquired, natural(item.series.number)),
     )
     return [replace(item, selector=_selector(item.series, under[item.place])) for item in ordered]
 
@@ -133,9 +130,7 @@ def series_rows(found: list[Found], folder: Path) -> list[Row]:
             "series": item.series.number,
             "description": item.series.description,
             "modality": item.series.modality,
-            "time": ":".join(item.acquired[at : at + 2] for at in (8, 10, 12))
-            if len(item.acquired) == 14
-            else "",
+            "time": ":".join(item.acquired[at : at + 2] for at in (8, 10, 12)) if len(item.acquired) == 14 else "",
             "slices": str(item.slices),
             "cell": " | ".join(item.cells(folder)),
             "not_usable": item.fault,
@@ -160,9 +155,7 @@ def study_rows(found: list[Found], phases: dict[str, str], folder: Path) -> list
         }
         for phase, cells in choices.items():
             settled = not cells or (len(cells) == 1 and taken.count(cells[0]) == 1)
-            row[f"image_{phase}".rstrip("_")] = (
-                "".join(cells) if settled else f"{UNSETTLED} {' | '.join(cells)}"
-            )
+            row[f"image_{phase}".rstrip("_")] = "".join(cells) if settled else f"{UNSETTLED} {' | '.join(cells)}"
         rows.append((row, any(choices.values())))
     # A study with no wanted series is dropped, unless its patient would then vanish from the table.
     served = {row["patient"] for row, matched in rows if matched}
