@@ -114,7 +114,8 @@ def test_bad_masks_are_refused(scan, tmp_path):
         (several, AFFINE, {}, "values 1, 2.*mask_value"),
         (several, AFFINE, {"mask_value": 3}, "no lesion of value 3"),
         (0 * several, AFFINE, {}, "is empty"),
-        (several == 1, np.eye(4), {}, "lies outside"),
+        (several == 1, np.eye(4), {}, "1 mm voxels at the origin"),
+        (several == 1, np.diag([2, 2, 2, 1]), {}, "the lesion, at RAS .* lies outside"),
     ]:
         with pytest.raises(InputError, match=cause):
             cut_of(image=scan, mask=save(tmp_path / "mask.nii", array, affine), **options)

@@ -61,8 +61,9 @@ def test_parts_of_one_series_are_split(tmp_path, tag, selector):
     assert_is_phantom(read_scan(f"{tmp_path}#{selector}"), seed=1)
 
 
-def test_two_acquisitions_offset_by_half_a_slice_are_not_interleaved(tmp_path):
-    uid, offset = generate_uid(), nibabel.affines.from_matvec(np.eye(3), (0, 0, 1.25))
+@pytest.mark.parametrize("millimetres", [1.25, 27.5, 27.6])
+def test_acquisitions_that_overlap_are_not_interleaved(tmp_path, millimetres):
+    uid, offset = generate_uid(), nibabel.affines.from_matvec(np.eye(3), (0, 0, millimetres))
     for number, affine in ((1, AFFINE), (2, offset @ AFFINE)):
         save_dicom(
             tmp_path,
@@ -217,7 +218,7 @@ def test_a_dicom_seg_gives_the_named_segment(tmp_path):
     )
     seg.save_as(save_dicom(tmp_path, slices) / "seg.dcm")
     assert_is_phantom(read_scan(tmp_path))
-    mask = read_mask(Mask(Source(tmp_path / "seg.dcm"), "tumour"))
+    mask, _ = read_mask(Mask(Source(tmp_path / "seg.dcm"), "tumour"))
     assert mask.array.sum() == masks[..., 1].sum()
     assert world(mask.array.shape, mask.affine)[mask.array].mean(axis=0) == pytest.approx(BLOB, abs=0.01)
     with pytest.raises(InputError, match="Liver, Tumour"):
@@ -284,7 +285,7 @@ def test_every_real_slice_lies_at_its_stated_position(shared, name, gaps):
 
 def test_the_liver_mask_lands_on_the_liver(shared):
     scan = read_scan(shared / "readers/totalseg/example_ct_dicom")
-    liver = read_mask(Mask(Source(shared / "readers/totalseg/example_seg_dicom.nii.gz"), "5"))
+    liver, _ = read_mask(Mask(Source(shared / "readers/totalseg/example_seg_dicom.nii.gz"), "5"))
     values = resample(scan, liver.grid)[0][liver.array]
     assert 40 < np.median(values) < 130
     assert (np.abs(values - np.median(values)) < 70).mean() > 0.95

@@ -68,6 +68,26 @@ def test_a_pacs_export_becomes_a_table_with_doubts_marked(tmp_path, monkeypatch)
     assert command(["import", "dicom", str(tmp_path / "export"), "-o", str(out)]) == 2
 
 
+def test_a_flat_export_gets_a_list_of_files_for_each_series(tmp_path):
+    for index, patient in enumerate("aab"):
+        slices = dicom_slices(
+            phantom(seed=index), PatientID=patient, StudyDate=f"2020010{index + 1}", DiffusionBValue=800
+        )
+        save_dicom(tmp_path / "export", slices, prefix=str(index))
+    (tmp_path / "sheet.csv").write_text("patient,label,study_date\na,x,2020-01-01\na,y,2020-01-02\nb,x,2019-05-05")
+    table = voxwise.import_dicom(
+        tmp_path / "export", tmp_path / "t.csv", phase="dwi=*#b=800", labels=tmp_path / "sheet.csv"
+    )
+    assert table["label"].str[:4].tolist() == ["x", "y", "?? x"]
+    assert table["image_dwi"].str.endswith(".files#b=800").all()
+    assert np.array_equal(voxwise.read_scan(tmp_path / table["image_dwi"][1]).array, phantom(seed=1))
+    # Without the patient column, the ids in the files still keep a patient together.
+    table.drop(columns="patient").assign(label="x", split=["train", "test", "train"]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    assert voxwise.check(tmp_path / "t.csv", tmp_path).problems["cause"][:2].str.contains("in test and train").all()
+
+
 def official_crop(volume, box):
     """The challenge's rule, on a (z, y, x) array."""
     padded = np.pad(volume, ((0, 0), (16, 16), (16, 16)))

@@ -120,3 +120,16 @@ def test_nibabels_own_files(shared, name):
     scan = read_scan(f"{image.get_filename()}#volume={image.ndim - 3}")
     assert np.allclose(scan.array, image.get_fdata()[..., 1] if image.ndim == 4 else image.get_fdata(), rtol=1e-5)
     assert np.allclose(scan.affine, image.affine)
+
+
+def test_a_link_is_read_by_its_own_name(tmp_path):
+    (tmp_path / "link.nii.gz").symlink_to(save(tmp_path / "a.nii.gz", phantom()).rename(tmp_path / "abc123"))
+    assert np.array_equal(read_scan(tmp_path / "link.nii.gz").array, phantom())
+
+
+def test_a_qform_whose_qfac_is_zero(tmp_path):
+    header = nibabel.Nifti1Image(phantom(), AFFINE).header
+    header.set_qform(AFFINE, code=1)
+    header["sform_code"], header["pixdim"][0] = 0, 0
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4) + phantom().tobytes(order="F"))
+    assert np.allclose(read_scan(tmp_path / "a.nii").affine, AFFINE)

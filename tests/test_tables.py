@@ -58,6 +58,13 @@ def assert_clean(cohort, folder):
         text([["", *row, ""] for row in ROWS]),
         text([*ROWS[:2], ROWS[0], *ROWS[2:]]),
         text([[*row, note] for row, note in zip(ROWS, ["Image quality", "good", "poor,\nblurred", ""], strict=True)]),
+        text([["case", "Pt. No.", "label", "Image path", "point_lps"], *ROWS[1:]]),
+        text(
+            [
+                [*row, note]
+                for row, note in zip(ROWS, ["Image date", "12/03/2020", "", "a,b,c,\nd,e,f,g,h"], strict=True)
+            ]
+        ),
         text().replace("/", "\\"),
         text().replace(",", ", "),
     ],
@@ -88,6 +95,7 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
     [
         (["HCC", "hcc ", "HCC", "cyst"], ("cyst", "HCC")),
         (["1.0", "1", "10", "2"], ("1", "2", "10")),
+        (["≥T2", "T1"], ("T1", "≥T2")),
         (["cancer", "normal"], ("normal", "cancer")),
     ],
 )
@@ -136,6 +144,13 @@ def test_a_mask_outranks_a_box_and_a_blank_phase_is_absent(tmp_path):
     ]
 
 
+def test_a_template_with_a_blank_field_is_an_absent_phase(tmp_path):
+    cohort = read(
+        tmp_path, "id,label,art,ven\nP1,x,,v\np1,x,a,v", image={"a": "{id}/{art}", "v": "{id}/{ven}"}, patient="id"
+    )
+    assert [(case.patient, list(case.images)) for case in cohort.cases] == [("P1", ["v"]), ("P1", ["a", "v"])]
+
+
 def test_bad_rows_are_all_reported(tmp_path):
     rows = [
         *ROWS,
@@ -162,6 +177,8 @@ def test_bad_rows_are_all_reported(tmp_path):
         ("label,image_a,mask_b\nx,a.nii,m.nii", {}, "'mask_b' names no phase"),
         ("label,image,point_x,point_y\nx,a.nii,1,2", {}, "names no phase"),
         ('label,image,note\nx,a.nii,"big\ny,b.nii,small\nx,c.nii,small\n', {}, "quote"),
+        ('label,image,note\nx,a.nii,"big\ny,b.nii,small', {}, "quote in row 2"),
+        ("label,image,box\nx,a.nii,1 2 3 4 5 6", {}, "frame of 'box' is unknown"),
         (b"\x89PNG\0\0\0\x81", {}, "not a text file"),
     ],
 )

@@ -35,7 +35,7 @@ def import_dicom(
     check_output(inventory, overwrite, inputs=[labels], ours=("patient,study_date,study,series,",))
     patterns = by_phase(Columns.checked(image=phase or ["*"]).image)
     sheet = label_sheet.read_labels(labels, Columns.checked(**columns), out.parent) if labels else None
-    found = pacs.find_series(Path(folder).resolve())
+    found = pacs.find_series(Path(folder).resolve(), inventory.with_suffix(""))
     write_csv(pd.DataFrame(pacs.series_rows(found, out.parent)), inventory)
     say(
         f"Found {len(found)} series of {len({item.series.patient for item in found})} patients; {inventory} lists them."

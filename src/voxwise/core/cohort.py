@@ -1,5 +1,6 @@
 """What a table says: cases, their files and where their lesions are."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,7 +32,10 @@ class Source:
             selectors.append((found[1].lower(), found[2].strip()))
             cell = cell[: found.start()]
         path = folder / Path(cell.strip().replace("\\", "/")).expanduser()
-        return cls(path.resolve(), tuple(sorted(selectors)))
+        # A link to a file keeps its own name, whose ending gives the format.
+        return cls(
+            path.resolve() if os.path.isdir(path) else path.parent.resolve() / path.name, tuple(sorted(selectors))
+        )
 
     @property
     def select(self) -> dict[str, str]:

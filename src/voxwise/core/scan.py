@@ -33,6 +33,7 @@ class Scan:
     read: Callable[[Window], np.ndarray]
     modality: str = ""  # "ct" or "mr" where the file says so
     acquired: str = ""  # YYYYMMDDhhmmss where the file says so
+    patient: str = ""  # where the file says so
     gaps: tuple[Gap, ...] = ()
     notes: tuple[str, ...] = ()
 

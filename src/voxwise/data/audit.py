@@ -90,9 +90,13 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     cases, facts, crops = _store(itertools.chain(voters, cuts), recipe, cache, problems)
     forget_archive()
 
-    cases, shared = with_patients(cases, [set() if cohort.benchmark else item.digests for item in facts])
-    problems += shared + split_problems(cases)
-    failed = {problem.case for problem in shared + split_problems(cases)}
+    cases, shared = with_patients(cases, _identities(cohort, cases, facts))
+    read = {case.name for case in cases}
+    conflicts = shared + split_problems(
+        cases + [case for case in cohort.cases if case.patient and case.name not in read]
+    )
+    problems += conflicts
+    failed = {problem.case for problem in conflicts}
     order = {case.name: index for index, case in enumerate(cohort.cases)}
     rows = sorted(
         (row for row, case in enumerate(cases) if case.name not in failed),
@@ -111,6 +115,15 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
         np.array(rows, int),
         surveys,
     )
+
+
+def _identities(cohort: Cohort, cases: list[Case], facts: list[Facts]) -> list[set[str]]:
+    """What shows two cases to be of one person: a scan and, where the table names none, the DICOM patient id."""
+    if cohort.benchmark:
+        return [set() for _ in cases]  # its published split stands as it is
+    # Some anonymisers give everyone the same id.
+    use_ids = not any(case.patient for case in cases) and len({item.person for item in facts} - {""}) > 1
+    return [item.digests | ({item.person} if use_ids and item.person else set()) for item in facts]
 
 
 def describe(settings: Preparation) -> str:

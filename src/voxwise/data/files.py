@@ -6,6 +6,7 @@ import numpy as np
 
 from voxwise.core.cohort import SHARED, Case, Mask, Source
 from voxwise.core.errors import InputError
+from voxwise.core.grid import Grid, as_shape
 from voxwise.core.scan import Scan
 from voxwise.data.cache import Cache, Entry
 from voxwise.data.lesion import Lesion, from_coordinates, without_strays
@@ -41,7 +42,7 @@ class Files:
         for phase, region in case.regions.items():
             try:
                 if isinstance(region, Mask):
-                    masks[phase] = self._mask(region)
+                    masks[phase] = self._mask(region, case, scans)
             except InputError as error:
                 faults.append(str(error))
         if faults:
@@ -61,12 +62,15 @@ class Files:
                 )
         return located
 
-    def _mask(self, region: Mask) -> Scan:
+    def _mask(self, region: Mask, case: Case, scans: dict[str, Scan]) -> Scan:
         def make() -> Entry:
-            mask, strays = without_strays(read_mask(region, self.scan))
-            return {"voxels": mask.array, "affine": mask.affine}, {"strays": strays}
+            whole, grid = read_mask(region, self.scan)
+            mask, strays = without_strays(whole)
+            arrays = {"voxels": mask.array, "affine": mask.affine, "file_affine": grid.affine}
+            return arrays, {"strays": strays, "file_shape": grid.shape}
 
         arrays, facts = self.cache.get(lambda: (stamp(region.source), region.value), make)
+        _check_header(region, Grid(as_shape(facts["file_shape"]), arrays["file_affine"]), case, scans)
         note = f"{facts['strays']} mask voxels far from the main lesion were left out"
         return Scan.of(arrays["voxels"], arrays["affine"], notes=(note,) if facts["strays"] else ())
 
@@ -78,6 +82,20 @@ def case_stamp(case: Case) -> list[object]:
         *(region.source for region in case.regions.values() if isinstance(region, Mask)),
     ]
     return [list(case.images), case.regions, *map(stamp, sources)]
+
+
+def _check_header(region: Mask, grid: Grid, case: Case, scans: dict[str, Scan]) -> None:
+    """A mask of a scan's shape with a blank header can still fall inside that scan, in the wrong place."""
+    alike = [phase for phase, scan in scans.items() if sorted(scan.grid.shape) == sorted(grid.shape)]
+    if not alike or any(grid.upright()[0].matches(scans[phase].grid.upright()[0]) for phase in alike):
+        return
+    if "spacing" in case.images[alike[0]].select and "spacing" not in region.source.select:
+        raise InputError(f"its scan is given a #spacing, but the mask {region.source} is not. Give it the same.")
+    if np.allclose(grid.spacing, 1) and not grid.affine[:3, 3].any():
+        raise InputError(
+            f"the mask {region.source} has the scan's shape, but 1 mm voxels at the origin, so it lies outside the "
+            "scan or in the wrong place. Save it with the scan's own header."
+        )
 
 
 def _marked(case: Case, key: str, scans: dict[str, Scan], mask: Scan | None) -> tuple[Lesion, str]:

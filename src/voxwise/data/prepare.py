@@ -1,5 +1,6 @@
 """The one function that turns a case into a tensor, for training and prediction alike."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,6 +40,7 @@ class PhaseFacts:
 @dataclass(frozen=True)
 class Facts:
     phases: dict[str, PhaseFacts]
+    person: str  # a digest of the DICOM patient id, where there is one
     sizes: list[float]  # the lesion's measurements; empty for a point or a whole scan
 
     @property
@@ -83,7 +85,7 @@ def cut(case: Case, files: Files, settings: Preparation) -> Cut:
     return Cut(
         {phase: arrays[f"voxels{index}"] for index, phase in enumerate(phases)},
         {phase: arrays[f"outline{index}"] for index, phase in enumerate(phases)},
-        Facts(phases, facts["sizes"]),
+        Facts(phases, facts["person"], facts["sizes"]),
     )
 
 
@@ -151,7 +153,9 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
         )
     count = MEASUREMENT_COUNT.get(case.region_kind, 0)
     sizes = [place.lesion.measurements()[:count] for place in located.values() if place.lesion]
-    return arrays, {"phases": phases, "sizes": np.median(sizes, axis=0).tolist() if count else []}
+    stated = next(iter(scans.values())).patient
+    person = stated and hashlib.sha256(stated.encode()).hexdigest()[:16]
+    return arrays, {"phases": phases, "person": person, "sizes": np.median(sizes, axis=0).tolist() if count else []}
 
 
 def _crop_grid(place: Located, scan: Scan, shift: np.ndarray, first: Scan, settings: Preparation) -> Grid:

@@ -11,6 +11,7 @@ from voxwise.core.errors import InputError, Problem
 from voxwise.core.progress import track
 from voxwise.data.cache import Cache
 from voxwise.data.files import Files
+from voxwise.io.listing import is_collection
 
 Result = TypeVar("Result")
 
@@ -25,7 +26,7 @@ def each_case(
     for case in cases:
         groups[next(iter(case.images.values()))].append(case)
     # Inflating and resampling release the interpreter's lock; parsing DICOM headers does not.
-    series = sum(source.path.is_dir() for group in groups.values() for source in group[0].images.values())
+    series = sum(is_collection(source.path) for group in groups.values() for source in group[0].images.values())
     backend = "loky" if series >= _SERIES_WORTH_PROCESSES else "threading"
     parallel = joblib.Parallel(-1, backend, return_as="generator")
     pending = list(groups.values())

@@ -7,12 +7,13 @@ import numpy as np
 
 from voxwise.core.cohort import Mask, Source
 from voxwise.core.errors import InputError, some
+from voxwise.core.grid import Grid
 from voxwise.core.scan import Scan
 from voxwise.io.scans import file_format, open_scan, with_stated_spacing
 
 
-def read_mask(mask: Mask, opener: Callable[[Source], Scan] = open_scan) -> Scan:
-    """The lesion's voxels as booleans, on the smallest part of the mask's own grid that holds them."""
+def read_mask(mask: Mask, opener: Callable[[Source], Scan] = open_scan) -> tuple[Scan, Grid]:
+    """The lesion's voxels as booleans, on the smallest part of the mask's own grid that holds them; and that grid."""
     scan, value = _layer(mask, opener)
     marked = bounded(scan, scan.array != 0)
     if marked is None:
@@ -26,7 +27,7 @@ def read_mask(mask: Mask, opener: Callable[[Source], Scan] = open_scan) -> Scan:
     lesion = bounded(Scan.of(chosen, marked.affine), chosen) if value != 0 else None
     if lesion is None:
         raise InputError(f"the mask {mask.source} has no lesion of value {mask.value}; it has {listed}.")
-    return lesion
+    return lesion, scan.grid
 
 
 def bounded(scan: Scan, marked: np.ndarray) -> Scan | None:

@@ -34,6 +34,7 @@ def open_nifti(source: Source) -> Scan:
         if not kind.may_contain_header(start):
             raise InputError(f"{path} is not a NIfTI file.")
         header = kind(start[: kind.sizeof_hdr], check=False)
+        header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1  # the standard reads a qfac of 0 as 1
         sizes, dtype = header.get_data_shape(), header.get_data_dtype()
         slope, intercept = header.get_slope_inter()
         affine = header.get_best_affine()

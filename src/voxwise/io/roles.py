@@ -17,9 +17,13 @@ REGION_ROLES = ("mask", "box_lps", "box_ras", "box_voxel", "point_lps", "point_r
 PLAIN_ROLES = ("case", "patient", "label", "mask_value", "split", "fold", "site")
 
 # Overlooking the patient column would put one patient on both sides of a split.
-_ALIASES = {
-    "patient": re.compile(r"(patient|subject|participant|pat)_?(id|no|nr|number)?|pid|mrn"),
-    "case": re.compile(r"case_?(id|name)"),
+_PERSON = "(patient|subject|participant|pat|pt)"
+_ALIASES = {  # the first pattern that matches a column counts; punctuation and spaces are ignored
+    "patient": (
+        rf"{_PERSON}(u?id|identifier|no|nr|num|number|code)?|pid|mrn|id{_PERSON}",
+        rf"{_PERSON}s?name|patients",
+    ),
+    "case": (r"case(id|name)",),
 }
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _PHASE_AND_VALUE = re.compile(r"([^={}/\\#]+)=(.*)", re.DOTALL)
@@ -50,14 +54,14 @@ def wanted_names(columns: Columns) -> Callable[[str], bool]:
 
 
 def cell(sheet: Sheet, value: str) -> Cell:
-    """A column, or a template filled from columns. A template is blank where all its fields are."""
+    """A column, or a template filled from columns. A template is blank where any of its fields is."""
     if sheet.find(value) is not None or not _FIELD.search(value):
         index = sheet.column(value)
         return lambda row: row[index]
     fields = {name: sheet.column(name) for name in _FIELD.findall(value)}
 
     def fill(row: list[str]) -> str:
-        if not any(row[index] for index in fields.values()):
+        if not all(row[index] for index in fields.values()):
             return ""
         return _FIELD.sub(lambda found: row[fields[found[1]]], value)
 
@@ -74,13 +78,20 @@ def plain_cells(sheet: Sheet, columns: Columns) -> dict[str, Cell]:
         elif value or sheet.find(role) is not None:
             cells[role] = cell(sheet, value or role)
         elif role in _ALIASES:
-            found = [name for name in sheet.header if _ALIASES[role].fullmatch(key(name))]
+            found = _aliases(sheet, role)
             if len(found) > 1:
                 raise InputError(f"{sheet.name}: {' or '.join(found)} could be the {role}. Say with --{role}.")
             if found:
                 say(f"Taking the column '{found[0]}' as the {role}.")
                 cells[role] = cell(sheet, found[0])
     return cells
+
+
+def _aliases(sheet: Sheet, role: str) -> list[str]:
+    for pattern in _ALIASES[role]:
+        if found := [name for name in sheet.header if re.fullmatch(pattern, re.sub(r"[\W_]", "", key(name)))]:
+            return found
+    return []
 
 
 def phased_cells(sheet: Sheet, role: str, options: list[str] | None) -> dict[str, Cell]:
@@ -91,5 +102,5 @@ def phased_cells(sheet: Sheet, role: str, options: list[str] | None) -> dict[str
     for name in sheet.header:
         owners = [other for other in ("image", "mask_value", *REGION_ROLES) if f"{key(name)}_".startswith(f"{other}_")]
         if owners and max(owners, key=len) == role:
-            cells[key(name)[len(role) + 1 :]] = cell(sheet, key(name))
+            cells[re.sub(r"_(path|file|filename)$", "", key(name))[len(role) + 1 :]] = cell(sheet, key(name))
     return cells

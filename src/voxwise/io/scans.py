@@ -9,6 +9,7 @@ from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError, some
 from voxwise.core.grid import Grid
 from voxwise.core.scan import Scan
+from voxwise.io.listing import files_in
 
 _ENDINGS = {"nifti": (".nii", ".nii.gz"), "itk": (".nrrd", ".nhdr", ".mha", ".mhd"), "arrays": (".npz",)}
 _DICOM_SELECTORS = {"series", "acquisition", "echo", "b"}
@@ -60,7 +61,7 @@ def with_stated_spacing(scan: Scan, source: Source) -> Scan:
 def stamp(source: Source) -> list[object]:
     """A value that changes whenever a file behind `source` does."""
     path = source.path
-    files = sorted(path.rglob("*")) if path.is_dir() else [path]
+    files = files_in(path)
     if path.suffix.lower() in (".mhd", ".nhdr") and path.is_file():
         from voxwise.io.itk import data_files
 

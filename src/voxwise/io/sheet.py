@@ -8,7 +8,6 @@ import unicodedata
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from voxwise.core import limits
@@ -56,7 +55,8 @@ def read_sheet(source: Source, is_wanted: Callable[[str], bool]) -> Sheet:
         raise InputError(f"{path.name} is in a format that voxwise does not read. Save it as xlsx or CSV.")
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     try:
-        readings = _worksheets(source) if is_workbook else _separations(path)
+        text = "" if is_workbook else read_text(path)
+        readings = _worksheets(source) if is_workbook else _separations(text)
         headers = {name: _header(lines(), is_wanted) for name, lines in readings.items()}
         best = max(headers, key=lambda name: headers[name][0])
         (matches, _), start = headers[best]
@@ -66,6 +66,8 @@ def read_sheet(source: Source, is_wanted: Callable[[str], bool]) -> Sheet:
                 f"{path.name} has several sheets that could be the table: {some(rivals)}. "
                 f"Name one: '{path.name}#sheet={best}'."
             )
+        if not is_workbook:
+            _check_quotes(text, best)
         return _sheet(path.name, itertools.islice(enumerate(readings[best](), 1), start, None))
     except (csv.Error, zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"{path.name} cannot be read as a table: {error}.") from None
@@ -106,21 +108,26 @@ def _cleaned(lines: Iterable[Iterable[str]]) -> _Lines:
         yield [unescaped(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff")) for cell in line]
 
 
-def _separations(path: Path) -> dict[str, Callable[[], _Lines]]:
-    text = read_text(path)
-
+def _separations(text: str) -> dict[str, Callable[[], _Lines]]:
     def by(separator: str) -> Callable[[], _Lines]:
-        def lines() -> _Lines:
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-            for line in reader:
-                # An unclosed quote would otherwise swallow the rows below it without a word.
-                if any("\n" in cell and cell.count(separator) >= 2 * max(len(line) - 1, 2) for cell in line):
-                    raise csv.Error(f"a quote that opens above line {reader.line_num} is not closed")
-                yield from _cleaned([line])
-
-        return lines
+        return lambda: _cleaned(_parse(text, separator))
 
     return {separator: by(separator) for separator in ",;\t|" if separator == "," or separator in text}
+
+
+def _parse(text: str, separator: str, strict: bool = False) -> _Lines:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _check_quotes(text: str, separator: str) -> None:
+    """A stray quote swallows the rows below it without a word, unless the quoting is parsed strictly."""
+    if any("\n" in cell or "\r" in cell for line in _parse(text, separator) for cell in line):
+        rows = 0
+        try:
+            for _ in _parse(text, separator, strict=True):
+                rows += 1
+        except csv.Error:
+            raise csv.Error(f"a quote in row {rows + 1} is not closed") from None
 
 
 def _worksheets(source: Source) -> dict[str, Callable[[], _Lines]]:

@@ -1,6 +1,7 @@
 """A table of cases as a cohort."""
 
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,6 +31,8 @@ from voxwise.io.labels import class_names, label_key
 from voxwise.io.markups import is_markups, read_point
 from voxwise.io.sheet import Sheet, key, read_sheet
 
+_SCAN_ENDING = re.compile(r"\.(nii|nrrd|nhdr|mh[ad]|dcm)\b", re.IGNORECASE)
+_REMARK = re.compile(r"(^|_)(quality|date|time|notes?|comments?|u?id|type|number|no|count|size|modality)$")
 _SPLITS = {
     **dict.fromkeys(("train", "training", "cv"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
@@ -45,6 +48,10 @@ def read_table(path: str | Path, columns: Columns, phases: list[str] | None = No
     layout = _Layout.of(sheet, columns, phases, source.path.parent)
     if labelled and "label" not in layout.plain:
         raise InputError(f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label.")
+    if labelled and "patient" not in layout.plain:
+        say(
+            f"{sheet.name} has no patient column, so only rows that share a scan are kept together. Name it with --patient."
+        )
     labels = (layout.get("label", row) for row in sheet.rows.values())
     names = class_names((label for label in labels if not label.startswith(UNSETTLED)), columns.classes)
 
@@ -60,6 +67,9 @@ def read_table(path: str | Path, columns: Columns, phases: list[str] | None = No
         except InputError as error:
             problems.append(Problem(number, name, str(error)))
 
+    # P01 and p01 as two patients would be a leak.
+    spelling = {case.patient.casefold(): case.patient for case in reversed(cases)}
+    cases = [replace(case, patient=spelling[case.patient.casefold()]) for case in cases]
     problems += _repeated_names(cases)
     failed = {problem.row for problem in problems}
     return Cohort(
@@ -102,7 +112,7 @@ class _Layout:
     ) -> "_Layout":
         found = roles.phased_cells(sheet, "image", columns.image or None)
         if not columns.image and len(found) > 1:
-            found = _without_remarks(found, sheet, phases or [])
+            found = _without_remarks(found, sheet, folder)
         if not found:
             raise InputError(
                 f"{sheet.name} has no column 'image' or 'image_<phase>' among {some(sheet.header)}. "
@@ -133,12 +143,16 @@ class _Layout:
                 phase = renamed.get(named, named)
                 if phase == SHARED or phase in available:
                     regions.append((role, phase, cell))
-                elif by_option or role != "mask" or _holds_paths(sheet, cell):
+                elif by_option or role != "mask" or _names_scans(sheet, cell, folder):
                     raise InputError(
                         f"{sheet.name}: '{role}_{phase}' names no phase; the phases are {some(available)}. "
                         "A region for all phases is mask, point_lps, point_ras, point_voxel, box_lps, "
                         "box_ras or box_voxel, as a column or as an option."
                     )
+        if not regions and (bare := [name for name in sheet.header if key(name) in ("box", "bbox")]):
+            raise InputError(
+                f"{sheet.name}: the frame of '{bare[0]}' is unknown. Name it box_lps, box_ras or box_voxel."
+            )
         # A region drawn on a phase that is not used still says where the lesion is.
         if not any(phase == SHARED or phase in wanted for _, phase, _ in regions):
             if any(role.endswith("voxel") for role, _, _ in regions):
@@ -154,7 +168,8 @@ class _Layout:
         for role in ("case", "patient"):
             if role in self.plain and not self.get(role, row):
                 raise InputError(f"its {role} is blank. Fill it in.")
-        if unsettled := [cell for cell in row if cell.startswith(f"{UNSETTLED} ")]:
+        used = [self.get("patient", row), self.get("label", row), *(cell(row) for cell in self.images.values())]
+        if unsettled := [text for text in used if text.startswith(UNSETTLED)]:
             raise InputError(f"a cell is still to be settled. Keep one choice, without the marks: {unsettled[0]}")
         images = {phase: self._source(text) for phase, cell in self.images.items() if (text := cell(row))}
         if not images:
@@ -163,6 +178,8 @@ class _Layout:
         for role, phase, cell in self.regions:
             if phase not in regions and (phase == SHARED or phase in images) and (text := cell(row)):
                 regions[phase] = self._region(role, text, self.get("mask_value", row))
+        best = type(next(iter(regions.values()), None))
+        regions = {phase: region for phase, region in regions.items() if type(region) is best}
         split = self.get("split", row)
         if key(split) not in _SPLITS:
             raise InputError(f"its split is '{split}'. Use train, val or test.")
@@ -197,18 +214,20 @@ class _Layout:
         return Box((x, y, z), (rest[0], rest[1], rest[2]), cast(Frame, frame))
 
 
-def _holds_paths(sheet: Sheet, cell: roles.Cell) -> bool:
-    """Whether a column names files. One that is wholly blank may be a phase that nobody had."""
-    texts = [text for row in sheet.rows.values() if (text := cell(row))]
-    return not texts or any(re.search(r"[/\\#]|\.[a-z]{3}", text, re.IGNORECASE) for text in texts)
+def _names_scans(sheet: Sheet, cell: roles.Cell, folder: Path) -> bool:
+    texts = (text for row in sheet.rows.values() if (text := cell(row)))
+    return any(_SCAN_ENDING.search(text) or os.path.exists(Source.parse(text, folder).path) for text in texts)
 
 
-def _without_remarks(found: dict[str, roles.Cell], sheet: Sheet, asked: list[str]) -> dict[str, roles.Cell]:
-    """Leaves out columns such as `Image quality`, which begin like a phase but name no file."""
-    scans = {phase: cell for phase, cell in found.items() if phase in asked or _holds_paths(sheet, cell)}
-    remarks = [phase for phase in found if phase not in scans and re.search("quality|date|note|comment|id|type", phase)]
+def _without_remarks(found: dict[str, roles.Cell], sheet: Sheet, folder: Path) -> dict[str, roles.Cell]:
+    """Leaves out columns such as `Image quality`, which begin like a phase but name no scan."""
+    remarks = [
+        phase
+        for phase, cell in found.items()
+        if phase and (SHARED in found or _REMARK.search(phase)) and not _names_scans(sheet, cell, folder)
+    ]
     if remarks:
-        say(f"Ignoring {some(f'image_{name}' for name in remarks)}: no file is named there.")
+        say(f"Ignoring {some(f'image_{name}' for name in remarks)}: no scan is named there.")
     return {phase: cell for phase, cell in found.items() if phase not in remarks}
 
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from voxwise.core import limits
 from voxwise.core.errors import InputError
@@ -23,10 +23,10 @@ def check_size(path: Path) -> None:
 
 def read_text(path: Path) -> str:
     check_size(path)
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InputError(f"{path} is not a text file. Save it as CSV (UTF-8) or xlsx.")
-    return str(text)
+    return text
 
 
 def escaped(cell: object) -> object:

@@ -17,8 +17,9 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
     """A convolution whose output has ceil(size / stride) voxels, and which is right in bf16 on the CPU.
 
     oneDNN's bf16 kernels give garbage weight gradients, or corrupt memory, when they pad a map that is
-    hardly larger than the kernel; padding beforehand avoids those kernels. On AMX they also give a wrong
-    output when a strided last axis ends up one voxel long (pytorch#169688); that case runs in fp32.
+    hardly larger than the kernel, and with a 7x7x7 kernel so do its fp32 ones; padding beforehand avoids them.
+    The bf16 output can also be wrong when a strided last axis ends up one voxel long (pytorch#169688); that
+    case runs in fp32.
     """
     sizes, kernel = x.shape[2:], weight.shape[2:]
     needed = [max((-(-n // s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, kernel, stride, strict=True)]
@@ -29,7 +30,7 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
     lopsided = any(
         (n + 2 * front - k) // s + 1 != -(-n // s) for n, k, s, front in zip(sizes, kernel, stride, before, strict=True)
     )
-    if lopsided or (cpu_bf16 and shallow):
+    if lopsided or (shallow and (cpu_bf16 or max(kernel) > 3)):
         x = F.pad(x, [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair])
         before = [0, 0, 0]
     # Depthwise kernels are also faster in fp32.

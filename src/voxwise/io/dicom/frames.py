@@ -1,6 +1,5 @@
 """The headers of DICOM files, as one record for each 2D frame."""
 
-import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,19 +65,6 @@ class Frame:
     order: tuple[float, ...]  # sorts the repeats of one position in time
     acquired: str
     plain: tuple[str, int, int] | None  # for uncompressed pixels: dtype, bits stored, and the data's offset
-
-
-def files_in(path: Path, limit: int = limits.SERIES_FILES) -> list[Path]:
-    """The files below a folder, less hidden ones such as the `._` copies that macOS leaves."""
-    if not path.is_dir():
-        return [path]
-    files: list[Path] = []
-    for folder, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [Path(folder, name) for name in names if not name.startswith(".")]
-        if len(files) > limit:
-            raise InputError(f"{path} holds more than the limit of {limit:,} files. Name a folder within it.")
-    return sorted(files)
 
 
 def read_frames(path: Path) -> list[Frame]:

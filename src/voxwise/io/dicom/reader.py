@@ -11,9 +11,10 @@ from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError
 from voxwise.core.grid import LPS_TO_RAS, Grid
 from voxwise.core.scan import Gap, Scan, Window
-from voxwise.io.dicom.frames import Frame, files_in, read_frames
+from voxwise.io.dicom.frames import Frame, read_frames
 from voxwise.io.dicom.pixels import check_complete, read_pixels
 from voxwise.io.dicom.stacks import Stack, choose_series, choose_stack, normal
+from voxwise.io.listing import files_in
 
 _JITTER = 0.05  # of a step
 
@@ -60,7 +61,7 @@ def stack_scan(stack: Stack) -> Scan:
     step = steps.mean() if len(steps) else first.thickness
     at = np.arange(len(frames), dtype=float)  # for each slice of the scan, a fractional index into `frames`
     if np.abs(along - at * step).max() > max(_JITTER * step, 0.025):
-        finest = steps[steps < 1.05 * steps.min()].mean()
+        finest = max(steps[steps < 1.05 * steps.min()].mean(), np.median(steps) / 10)
         count = round(along[-1] / finest) + 1
         limits.check_voxels((*first.size, count), "it")
         step = along[-1] / (count - 1)
@@ -91,6 +92,7 @@ def stack_scan(stack: Stack) -> Scan:
         read,
         modality={"CT": "ct", "MR": "mr"}.get(first.series.modality, ""),
         acquired=min(frame.acquired for frame in frames),
+        patient=first.series.patient,
         gaps=gaps,
         notes=(*notes, *(f"slices are missing {gap}" for gap in gaps)),
     )

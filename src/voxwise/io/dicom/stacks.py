@@ -196,7 +196,7 @@ def _split(frames: list[Frame]) -> list[list[Frame]]:
 
 
 def _are_volumes(parts: list[list[Frame]]) -> bool:
-    """Whether these parts cover the same ground, as phases do, and do not lie end to end or interleave into one."""
+    """Whether these parts overlap, as phases do, and do not lie end to end or interleave into one."""
     if min(len(_places(part)) for part in parts) < 2:
         return False
     direction = normal(parts[0][0])
@@ -207,4 +207,4 @@ def _are_volumes(parts: list[list[Frame]]) -> bool:
     if steps.min() > _SAME_PLACE_MM and own_step > 1.5 * parts[0][0].thickness:
         return False
     spans = sum(positions[-1] - positions[0] for positions in along)
-    return bool(spans > 1.2 * steps.sum())
+    return bool(spans > steps.sum() + 0.25 * own_step)

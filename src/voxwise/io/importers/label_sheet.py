@@ -55,21 +55,20 @@ def join(studies: list[Row], labels: list[Row]) -> list[Row]:
     if unlabelled := sorted(set(counts) - set(by_patient)):
         say(f"{len(unlabelled)} patients have no row in the label sheet: {some(unlabelled)}.")
 
+    dates = defaultdict(list)
+    for study in studies:
+        dates[study["patient"]].append(study["study_date"])
     rows = []
     for study in studies:
-        lesions = by_patient.get(study["patient"], [{"label": ""}])
-        for lesion in lesions:
-            date = "".join(filter(str.isdecimal, lesion.get("study_date", "")))
-            dates = (
-                [other["study_date"] for other in studies if other["patient"] == study["patient"]]
-                if counts[study["patient"]] > 1
-                else []
-            )
-            if date in dates and date != study["study_date"]:
+        own = dates[study["patient"]]
+        for lesion in by_patient.get(study["patient"], [{"label": ""}]):
+            date = "".join(filter(str.isdecimal, lesion.get("study_date", "")))[:8]
+            if date and date in own and date != study["study_date"]:
                 continue
             row = study | {"label": ""} | {name: text for name, text in lesion.items() if name != "study_date"}
-            if dates and dates.count(date) != 1 and row["label"]:
-                row["label"] = f"{UNSETTLED} {row['label']} (this patient has {len(dates)} studies)"
+            if row["label"] and (own.count(date) if date else len(own)) != 1:
+                doubt = f"the sheet says {lesion['study_date']}" if date else "the sheet has no study_date"
+                row["label"] = f"{UNSETTLED} {row['label']} ({doubt}; the studies are of {some(own)})"
             rows.append(row)
     return rows
 

@@ -37,7 +37,7 @@ class Outline:
 
 
 def read_lidc(root: Path, table_folder: Path, mask_folder: Path) -> list[Row]:
-    scans = {item.series.uid: item for item in find_series(root) if item.series.modality == "CT"}
+    scans = {item.series.uid: item for item in find_series(root, mask_folder) if item.series.modality == "CT"}
     readings = {}
     for path in sorted(root.rglob("*.xml")):
         message = _parse(path)

@@ -11,13 +11,16 @@ import joblib
 from voxwise.core import limits
 from voxwise.core.cohort import UNSETTLED
 from voxwise.core.errors import InputError
+from voxwise.core.files import file_name, write_text
 from voxwise.core.progress import say, track
-from voxwise.io.dicom.frames import Frame, Series, files_in, read_frames
+from voxwise.io.dicom.frames import Frame, Series, read_frames
 from voxwise.io.dicom.stacks import by_series, matches, split_stacks
 from voxwise.io.importers.rows import Row, relative
 from voxwise.io.labels import natural
+from voxwise.io.listing import LIST_ENDING, files_in
 
 _FILES_A_JOB = 400
+_CROWDED = 40  # series in one folder
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,18 @@ class Found:
     acquired: str
     parts: tuple[str, ...]  # a selector for each of its volumes; empty if it has none
     fault: str
+    values: frozenset[str]  # every part that its frames state, such as `#b=800`
 
     def cells(self, folder: Path) -> list[str]:
         return [f"{relative(self.place, folder)}{self.selector}{part}" for part in self.parts]
 
 
-def find_series(root: Path) -> list[Found]:
-    """Reads every header once, keeping only a summary of each series."""
+def find_series(root: Path, lists: Path) -> list[Found]:
+    """Reads every header once, keeping only a summary of each series.
+
+    A series whose folder also holds other patients, or very many series, gets a list of its own files in `lists`,
+    so that opening it does not mean reading all the others.
+    """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
     files = files_in(root, limits.EXPORT_FILES)
@@ -69,7 +77,19 @@ def find_series(root: Path) -> list[Found]:
         found.values(),
         key=lambda item: (item.series.patient, item.series.date, item.acquired, natural(item.series.number)),
     )
-    return [replace(item, selector=_selector(item.series, under[item.place])) for item in ordered]
+    crowded = {
+        folder
+        for folder, series in under.items()
+        if len(series) > _CROWDED or len({item.patient for item in series}) > 1
+    }
+    for index, item in enumerate(ordered):
+        if item.place in crowded:
+            listing = lists / f"{file_name(item.series.uid)}{LIST_ENDING}"
+            write_text(listing, "".join(f"{relative(path, lists)}\n" for path in paths[item.series.uid]))
+            ordered[index] = replace(item, place=listing)
+        else:
+            ordered[index] = replace(item, selector=_selector(item.series, under[item.place]))
+    return ordered
 
 
 def _read(files: list[Path]) -> Iterator[list[Frame]]:
@@ -101,15 +121,10 @@ def _summary(frames: list[Frame]) -> Found:
     if frames[0].series.modality == "SEG":
         parts, fault = (), "a segmentation"
     place = Path(os.path.commonpath({frame.path for frame in frames}))
+    values = frozenset(f"#{name}={value}" for frame in frames for name, value in frame.part.items())
     acquired = min(frame.acquired for frame in frames)
     return Found(
-        frames[0].series,
-        place,
-        "",
-        len(frames),
-        acquired,
-        parts,
-        fault or ("" if parts else "a single image"),
+        frames[0].series, place, "", len(frames), acquired, parts, fault or ("" if parts else "a single image"), values
     )
 
 
@@ -163,10 +178,16 @@ def study_rows(found: list[Found], phases: dict[str, str], folder: Path) -> list
 
 
 def _candidates(items: list[Found], patterns: str, folder: Path) -> list[str]:
-    cells = []
+    """The cells that match; failing that, the matching series that cannot be used, for the user to decide."""
+    cells, unusable = [], []
     for pattern in patterns.split("|"):
-        description, mark, part = pattern.strip().partition("#")
-        for item in items:
-            if matches(description, item.series):
-                cells += [cell for cell in item.cells(folder) if cell.endswith(mark + part)]
-    return list(dict.fromkeys(cells))
+        description, mark, rest = pattern.strip().partition("#")
+        part = mark + rest
+        for item in (item for item in items if matches(description, item.series)):
+            if item.fault:
+                unusable.append(f"{UNSETTLED} {item.series} cannot be used: {item.fault}")
+            elif not part or part in item.parts:
+                cells += [cell for cell in item.cells(folder) if cell.endswith(part)]
+            elif part in item.values:
+                cells.append(f"{relative(item.place, folder)}{item.selector}{part}")
+    return list(dict.fromkeys(cells)) or unusable[:1]

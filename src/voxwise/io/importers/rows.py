@@ -8,7 +8,7 @@ Row = dict[str, str]
 
 
 def relative(path: Path, folder: Path) -> str:
-    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder.resolve())).as_posix()
 
 
 def numbers(values: Iterable[float]) -> str:
