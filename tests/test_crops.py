@@ -217,15 +217,18 @@ def moved_by(scan, voxels, shift):
 
 
 @pytest.mark.parametrize("shift", [(0, 0, 0), (0, 0, 8), (3, -4.5, -5.9)])
-def test_breathing_is_corrected_on_a_real_ct_whose_contrast_differs(shared, shift):
+@pytest.mark.parametrize("painted", [False, True])
+def test_breathing_is_corrected_on_a_real_ct_whose_contrast_differs(shared, shift, painted):
     scan, organs = (read_scan(shared / "readers/totalseg" / f"example_{name}.nii.gz") for name in ("ct_sm", "seg"))
     random = np.random.default_rng(0)
-    enhanced = scan.array + random.uniform(-40, 120, 200)[organs.array.astype(int)] * (organs.array > 0)
+    enhanced = np.interp(scan.array, [-1000, -100, 0, 40, 80, 200, 1500], [-1000, -100, 10, 130, 100, 320, 1500])
+    if painted:  # each organ gets its own enhancement, whose edge is the mask's and so up to half a voxel off
+        enhanced = scan.array + random.uniform(-40, 120, 200)[organs.array.astype(int)] * (organs.array > 0)
     moving = moved_by(scan, enhanced + random.normal(0, 12, enhanced.shape), shift)
     for organ in (1, 2, 5):
         centre = organs.grid.to_world(ndimage.center_of_mass(organs.array == organ))
         found = breathing_shift(scan.upright(), moving.upright(), Lesion(np.tile(centre, (8, 1))))
-        assert np.linalg.norm(found - shift) < (1 if any(shift) else 0.5)
+        assert np.linalg.norm(found - shift) < (1.5 if painted and any(shift) else 0.5)
 
 
 def test_a_shift_is_applied_to_the_crop_and_reported(tmp_path):

@@ -110,12 +110,16 @@ def test_removing_the_phase_that_carries_the_class_matters_most(run, cohort, tmp
 def test_the_heat_map_peaks_on_a_planted_lesion_unless_the_weights_are_random(tmp_path):
     random, shape, rows = np.random.default_rng(0), (32, 32, 32), ["label,image"]
     straight = np.diag([2.0, 2, 2, 1])
+
+    def scene(affine, lesion, height, seed):
+        """Every scan has two dark decoys. Without them even a random network would find the only structure."""
+        places = np.random.default_rng(seed).uniform(12, 50, (30, 3))
+        decoys = places[np.linalg.norm(places - lesion, axis=1) > 22][:2]
+        blobs = [phantom(shape, affine, place, -450, [seed, index]) for index, place in enumerate(decoys)]
+        return phantom(shape, affine, np.array(lesion), height, seed) + np.sum(blobs, axis=0, dtype=np.int16)
+
     for index in range(32):
-        save(
-            tmp_path / f"{index}.nii",
-            phantom(shape, straight, random.uniform(14, 48, 3), 300 * (index % 2), index),
-            straight,
-        )
+        save(tmp_path / f"{index}.nii", scene(straight, random.uniform(14, 48, 3), 300 * (index % 2), index), straight)
         rows.append(f"{('normal', 'lesion')[index % 2]},{index}.nii")
     (tmp_path / "t.csv").write_text("\n".join(rows))
     run = voxwise.train(tmp_path / "t.csv", tmp_path / "run", width=0.25, folds=2, epochs=30, flips=True)
@@ -130,7 +134,7 @@ def test_the_heat_map_peaks_on_a_planted_lesion_unless_the_weights_are_random(tm
             affine = oblique(straight, about=np.full(3, 31))
             scan = save(
                 tmp_path / "new.nii",
-                *laid_out(phantom(shape, affine, np.array(lesion), 300, 99), affine, LAYOUTS[13 + 9 * index]),
+                *laid_out(scene(affine, lesion, 300, 99 + index), affine, LAYOUTS[13 + 9 * index]),
             )
             voxwise.explain(folder, None, tmp_path / "maps", image=scan, target="lesion", overwrite=True)
             heat = nibabel.load(tmp_path / "maps/new/image.nii.gz")
@@ -177,6 +181,15 @@ def test_grad_cam_works_for_every_model(name):
     )
     heat = np.maximum(*(grad_cam([member], case, target).heat for target in (0, 1)))
     assert (heat.shape, heat[0].max(), heat[1].max()) == ((2, 5, 19, 11), 0, pytest.approx(1))
+
+
+def test_a_study_is_refused_before_training(cohort, tmp_path):
+    table = edited(cohort, tmp_path / "study.csv", lambda rows: rows.assign(image_early=["", *rows["image_early"][1:]]))
+    with pytest.raises(InputError, match="is an input"):
+        voxwise.study("sdr-former-table6", table, tmp_path)
+    with pytest.raises(InputError, match="'early' cannot use the cases s0p0"):
+        voxwise.study("sdr-former-table6", table, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_study_shares_folds_resumes_and_refuses_changes(cohort, tmp_path):

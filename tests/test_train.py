@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from phantoms import QUICK, distance, edited, phantom, save, write_cohort
+from phantoms import QUICK, dicom_slices, distance, edited, phantom, save, save_dicom, write_cohort
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 import voxwise
@@ -203,7 +203,7 @@ def test_refusals_exit_with_2_and_a_message(small, tmp_path, capsys, flags, caus
 
 def test_nothing_is_overwritten_unasked(small, tmp_path):
     run = voxwise.train(small, tmp_path / "run", **QUICK)
-    (run.path / "my notes.txt").write_text("mine")
+    (run.path / "figures/mine.svg").write_text("mine")
     before = run.predictions
     with pytest.raises(InputError, match="--overwrite"):
         voxwise.train(small, run.path, **QUICK)
@@ -216,8 +216,8 @@ def test_nothing_is_overwritten_unasked(small, tmp_path):
             voxwise.predict(run, small, target)
     assert run.predictions.equals(before)
     assert not voxwise.train(small, run.path, **QUICK, overwrite=True, seed=1).predictions.equals(before)
-    assert (run.path / "my notes.txt").exists()
-    (tmp_path / "model").mkdir()
+    assert (run.path / "figures/mine.svg").exists()
+    (tmp_path / "run.json").write_text("{}")
     with pytest.raises(InputError, match="not a run"):
         voxwise.train(small, tmp_path, **QUICK, overwrite=True)
 
@@ -231,12 +231,39 @@ def test_predict_names_failed_rows_and_takes_a_single_case(run, small, tmp_path,
     assert cli("predict", run.path, table, "-o", tmp_path / "p.csv") == 1
     assert "case s1p1:" in capsys.readouterr().err
     result = read_csv(tmp_path / "p.csv")
-    assert list(result.columns) == ["case", "predicted", "p_bright", "p_dark", "error"]
+    assert list(result.columns) == ["case", "predicted", "p_bright", "p_dark", "error", "unusual", "disagreement"]
     assert result["predicted"].tolist() == ["dark", "", *["dark", "bright"] * 3]
     files = {name: small.parent / f"s1p0-{name}.nii.gz" for name in ("early", "late", "mask")}
     one = ["--image", f"late={files['late']}", "--image", f"early={files['early']}", "--mask", files["mask"]]
     assert cli("predict", run.path, *one, "-o", tmp_path / "p.csv") == 0
     assert float(read_csv(tmp_path / "p.csv")["p_dark"][0]) == pytest.approx(float(result["p_dark"][0]), abs=1e-5)
+
+
+def test_predict_flags_unusual_cases_and_still_scores_them(run, small, tmp_path):
+    def alter(rows):
+        rows.loc[1, "image_late"] = str(save(tmp_path / "mr.nii", phantom() + 400))
+        rows.loc[2, "image_late"] = str(save_dicom(tmp_path / "mr", dicom_slices(phantom(), Modality="MR")))
+        rows.loc[3, "mask"] = str(save(tmp_path / "large.nii", distance() < 16))
+        rows.loc[4, "image_early"] = str(save(tmp_path / "offset.nii", phantom() - 800))
+
+    assert cli("predict", run.path, edited(small, tmp_path / "t.csv", alter), "-o", tmp_path / "p.csv") == 0
+    table = pd.read_csv(tmp_path / "p.csv").fillna({"unusual": ""})
+    causes = ["", "looks like MR", "looks like MR", "lesion measures", "mean intensity", "", "", ""]
+    assert all(
+        cause in text and bool(cause) == bool(text) for cause, text in zip(causes, table["unusual"], strict=True)
+    )
+    assert table["p_dark"].notna().all()
+
+    model, alone = voxwise.load(run), []
+    both = model.predict(small)
+    for member in model.ensemble.members:
+        alone.append(type(model)(Ensemble(model.ensemble.card, [member])).predict(small)["p_dark"])
+    assert np.allclose(both["disagreement"], np.std(alone, axis=0))
+
+
+def test_a_negative_coordinate_is_not_taken_for_a_flag(small, tmp_path):
+    run = voxwise.train(small, tmp_path / "run", **QUICK, measurements="none", phases="late")
+    assert cli("predict", run.path, "--image", small.parent / "s1p0-late.nii.gz", "--point-ras", "-19 29 120") == 0
 
 
 def test_a_damaged_or_newer_model_is_refused(run, tmp_path):

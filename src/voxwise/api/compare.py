@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from voxwise.core.errors import InputError
+from voxwise.api.outputs import check_output
+from voxwise.core.errors import InputError, some
 from voxwise.core.files import write_text
 from voxwise.core.predictions import Predictions
+from voxwise.core.progress import say
 from voxwise.evaluation.comparison import compare_pairs, p_text, paired
 from voxwise.evaluation.figures import roc_of_models
-from voxwise.evaluation.metrics import Estimate, score, with_interval
+from voxwise.evaluation.metrics import SPLIT_NAMES, Estimate, score, with_interval
 from voxwise.evaluation.pages import write_page
 from voxwise.io.run import Run
 from voxwise.io.text import write_csv
@@ -24,15 +26,17 @@ def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
     paths, out = [Path(run).resolve() for run in runs], Path(out)
     if len(set(paths)) < max(len(paths), 2):
         raise InputError("Give at least two runs, each once.")
+    check_output(out / "comparison.csv", ours=("first,second,auc_difference,",))
     # The shortest endings of the paths that tell them apart.
     endings = (
         ["/".join(path.parts[-depth:]) for path in paths]
         for depth in range(1, 1 + max(len(path.parts) for path in paths))
     )
     names = next(names for names in endings if len(set(names)) == len(names))
-    models = paired(
-        {name: Predictions.of(Run(path).predictions).headline()[1] for name, path in zip(names, paths, strict=True)}
-    )
+    scored = [Predictions.of(Run(path).predictions).headline() for path in paths]
+    models = paired({name: predictions for name, (_, predictions) in zip(names, scored, strict=True)})
+    splits = some(dict.fromkeys(SPLIT_NAMES[split] for split, _ in scored))
+    say(f"Scores: {splits}.")
     table, first = pd.DataFrame(compare_pairs(models)), models[names[0]]
     write_csv(table, out / "comparison.csv")
     roc = roc_of_models(models) if len(set(first.labels)) > 1 else ""
@@ -45,6 +49,7 @@ def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
         "comparison",
         metrics=metrics,
         cases=len(first),
+        splits=splits,
         pairs=readable(table),
         test=test,
         roc=roc,

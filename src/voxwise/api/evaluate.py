@@ -22,7 +22,7 @@ from voxwise.evaluation.calibration import Calibration
 from voxwise.inference.device import choose_device
 from voxwise.inference.ensemble import Ensemble, model_folder
 from voxwise.io.labels import label_key
-from voxwise.io.run import Run, claim, staged
+from voxwise.io.run import Run, claim, is_run, staged
 
 
 def evaluate(
@@ -43,7 +43,7 @@ def evaluate(
     """
     model, out = Ensemble.load(run, choose_device(device)), Path(out)
     card = model.card
-    if (out / "model").exists():
+    if (out / "model" / "model.json").exists():
         raise InputError(f"{out} holds a trained model. Write the external test to another folder.")
     settings = Recipe.checked(**card.preparation.model_dump(), **Columns.checked(**columns).given())
     with claim(out, overwrite):
@@ -61,7 +61,7 @@ def evaluate(
                 card.baseline.logits(baseline_features(checked, card.baseline.region)),
                 card.baseline_calibration,
             )
-        network = _scores(model.logits(crops, checked.rows), card.calibration)
+        network = _scores(model.logits(crops, checked.rows).mean(axis=1), card.calibration)
         with staged(out) as folder:
             write_results(
                 folder,
@@ -102,7 +102,7 @@ def _as_test(cohort: Cohort, classes: tuple[str, ...]) -> Cohort:
 
 
 def _training_patients(folder: Path) -> set[str]:
-    if not (folder / "cohort.csv").is_file():
+    if not is_run(folder):
         say("This model is apart from its run, which has the patient ids, so overlap is checked by scan content only.")
         return set()
     cohort = Run(folder).cohort

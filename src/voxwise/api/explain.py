@@ -58,18 +58,15 @@ def explain(
         raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
     if rival and set(rival.classes) != set(model.classes):
         raise InputError(f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared.")
-    check_output(out / "explanations.csv", overwrite)
+    check_output(out / "explanations.csv", overwrite, inputs=[data])
     cohort = open_cohort(data, options, model.ensemble.card.preparation, labelled=False)
     if not overwrite and (
         taken := [case.name for case in cohort.cases if any((out / file_name(case.name)).glob("*.nii.gz"))]
     ):
         raise InputError(f"{out} already has scans or maps for {some(taken, 4)}. Choose another folder.")
-    if any(
-        out.resolve() / file_name(case.name) == source.path.parent
-        for case in cohort.cases
-        for source in case.images.values()
-    ):
-        raise InputError(f"{out} holds the scans themselves, which the maps would overwrite. Choose another folder.")
+    folders = {out.resolve() / file_name(case.name) for case in cohort.cases}
+    if any(source.path.parent in folders for case in cohort.cases for source in case.sources):
+        raise InputError(f"{out} holds the scans or masks, which the maps would overwrite. Choose another folder.")
     theirs = open_cohort(data, options, rival.ensemble.card.preparation, labelled=False) if rival else cohort
     their_cases = {case.name: case for case in theirs.cases}
 
@@ -111,9 +108,7 @@ def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Expla
     row: dict[str, Any] = {
         "predicted": model.classes[predicted],
         "explained": model.classes[index],
-        "by": "all folds"
-        if len(members) == len(ensemble.members)
-        else f"fold {card.folds[ensemble.members.index(members[0])]}",
+        "by": "all folds" if len(members) == len(ensemble.members) else f"fold {ensemble.members.index(members[0])}",
     }
     row |= {f"p_{name}": value for name, value in zip(model.classes, probabilities[0], strict=True)}
     weights = [own for member in members if (own := member.phase_weights(crops)) is not None]

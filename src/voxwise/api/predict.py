@@ -1,5 +1,6 @@
 """A trained model on new cases."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,6 @@ from voxwise.api.outputs import check_output
 from voxwise.core.cohort import Case, Cohort
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError, Problem
-from voxwise.core.predictions import scored
 from voxwise.core.recipe import Columns, Preparation
 from voxwise.data.cache import Cache
 from voxwise.data.cohorts import open_cohort
@@ -36,29 +36,32 @@ class Model:
         self.phases = tuple(ensemble.card.preparation.phases or ())
 
     def predict(self, data: str | Path | None = None, **columns: Any) -> pd.DataFrame:
-        """`case, predicted, p_<class>..., error` for each row of `data`, or for the one case in `image=...`.
+        """`case, predicted, p_<class>..., error, unusual, disagreement` for each row of `data`.
 
-        `columns` are the fields of `Columns`. A row that cannot be read has an `error` and no probabilities.
+        `columns` are the fields of `Columns`; without `data`, `image=...` gives one case. A row that cannot be read
+        has an `error` and no probabilities. `unusual` says how a case is unlike the training cases. `disagreement`
+        is the standard deviation of the folds' probabilities for the predicted class.
         """
-        cohort = open_cohort(data, Columns.checked(**columns), self.ensemble.card.preparation, labelled=False)
-        failed, names, logits = list(cohort.problems), [], []
-        waiting: list[Crops] = []
-        for case, _, crops in self.prepared(cohort, failed):
-            names.append((case.row, case.name))
-            waiting.append(crops)
-            if len(waiting) == _CASES_AT_ONCE:
-                logits.append(self._logits(waiting))
-        logits += [self._logits(waiting)] if waiting else []
+        card = self.ensemble.card
+        cohort = open_cohort(data, Columns.checked(**columns), card.preparation, labelled=False)
+        failed, rows = list(cohort.problems), {}
+        prepared = self.prepared(cohort, failed)
+        while batch := list(itertools.islice(prepared, _CASES_AT_ONCE)):
+            logits = self.ensemble.logits(Crops.join([crops for _, _, crops in batch]), np.arange(len(batch)))
+            probabilities = card.calibration.probabilities(logits.mean(axis=1))
+            predicted = card.calibration.decide(probabilities)
+            for (case, item, _), by_fold, own, index in zip(batch, logits, probabilities, predicted, strict=True):
+                spread = card.calibration.probabilities(by_fold)[:, index].std() if len(by_fold) > 1 else np.nan
+                rows[case.name] = [self.classes[index], *own, "", card.familiar.doubts(item.facts), spread]
         if data is None and failed:
             raise InputError(failed[0].cause)
 
-        calibration = self.ensemble.card.calibration
-        probabilities = calibration.probabilities(np.concatenate([np.zeros((0, len(self.classes))), *logits]))
-        table = scored(self.classes, probabilities, calibration.decide(probabilities))
-        done = pd.concat([pd.DataFrame(names, columns=["row", "case"]), table], axis=1).assign(error="")
-        errors = [{"row": item.row, "case": item.case, "predicted": "", "error": item.cause} for item in failed]
-        rows = pd.DataFrame(done.to_dict("records") + errors, columns=done.columns)
-        return rows.sort_values("row", kind="stable").drop(columns="row").reset_index(drop=True)
+        listed = [(case.row, [case.name, *rows[case.name]]) for case in cohort.cases if case.name in rows]
+        listed += [
+            (item.row, [item.case, "", *[np.nan] * len(self.classes), item.cause, "", np.nan]) for item in failed
+        ]
+        names = ["case", "predicted", *(f"p_{name}" for name in self.classes), "error", "unusual", "disagreement"]
+        return pd.DataFrame([row for _, row in sorted(listed, key=lambda pair: pair[0])], columns=names)
 
     def prepared(self, cohort: Cohort, failed: list[Problem]) -> Iterator[tuple[Case, Cut, Crops]]:
         """Each readable case as the network takes it; the others are added to `failed`. Nothing is cached."""
@@ -68,11 +71,6 @@ class Model:
                 failed.append(result)
             else:
                 yield case, *result
-
-    def _logits(self, waiting: list[Crops]) -> np.ndarray:
-        crops = Crops.join(waiting)
-        waiting.clear()
-        return self.ensemble.logits(crops, np.arange(len(crops)))
 
 
 def _prepare(case: Case, files: Files, settings: Preparation) -> tuple[Cut, Crops]:

@@ -1,6 +1,7 @@
 """The files that training and an external test both write."""
 
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -63,4 +64,4 @@ def write_results(
             case.name: facts.notes for case, facts in zip(checked.cases, checked.facts, strict=True) if facts.notes
         },
     }
-    write_json(folder / "run.json", record | account)
+    write_json(folder / "run.json", {"voxwise": version("voxwise")} | record | account)

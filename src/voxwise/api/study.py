@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.api.outputs import check_output
 from voxwise.api.train import train
 from voxwise.core.cohort import Cohort
 from voxwise.core.errors import InputError, some
@@ -19,6 +20,7 @@ from voxwise.core.study import Study
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.files import case_stamp
 from voxwise.evaluation import study_table
+from voxwise.evaluation.metrics import SPLIT_NAMES
 from voxwise.io.run import Run, write_json
 from voxwise.io.text import write_csv
 from voxwise.nets import catalogue
@@ -40,7 +42,14 @@ def study(
     `settings` apply to every arm that does not set them itself. Run again, it skips the runs that are finished.
     """
     design, out = Study.read(name), Path(out)
-    recipe, shared = recipe or design.recipe, design.settings | settings
+    shared = design.settings | settings
+    recipe = recipe or shared.pop("recipe", design.recipe)
+    for ending, opening in (
+        ("csv", "arm,auc,auc_low,"),
+        ("md", "| Arm | AUC |"),
+        ("tex", "\\begin{tabular}{lrrrrrrrr}"),
+    ):
+        check_output(out / f"study.{ending}", inputs=[data], ours=(opening,))
     seeds = list(dict.fromkeys(seeds or ([shared["seed"]] if "seed" in shared else design.seeds)))
     base = Recipe.read(recipe, **shared)
     cohort = open_cohort(data, base, base, cache=cache)
@@ -53,9 +62,13 @@ def study(
     # Every run is checked before the first one starts.
     runs, data_digest = {}, _digest(cohort)
     for arm, own in arms.items():
+        own = dict(own)
+        start = Recipe.read(own.pop("recipe", recipe), **shared | own)
+        catalogue.defaults(start)
+        if start.phases != base.phases:
+            _check_same_cases(arm, cohort, open_cohort(data, start, start, cache=cache))
         for seed in seeds:
-            chosen = Recipe.read(recipe, **(shared | own | {"seed": seed}))
-            catalogue.defaults(chosen)
+            chosen = Recipe.checked(**start.given() | {"seed": seed})
             folder = out / "runs" / file_name(arm) / f"seed-{seed}"
             asked = json.loads(chosen.model_dump_json()) | {"the data": data_digest}
             runs[arm, seed] = folder, chosen, asked, _is_finished(folder, asked)
@@ -68,13 +81,14 @@ def study(
     results = {}
     for arm in arms:
         done = [Run(runs[arm, seed][0]) for seed in seeds]
-        predictions = [Predictions.of(run.predictions).headline()[1] for run in done]
+        splits, predictions = zip(*(Predictions.of(run.predictions).headline() for run in done), strict=True)
         minutes = float(np.mean([run.record["minutes"] for run in done]))
-        results[arm] = study_table.Arm(predictions, done[0].record["parameters"], minutes)
+        results[arm] = study_table.Arm(list(predictions), done[0].record["parameters"], minutes)
     table = study_table.tabulate(results)
     text = study_table.readable(table)
     caption = (
-        f"{design.title} {'Synthetic data. ' * cohort.synthetic}Means over the seeds {some(seeds)}, with 95% "
+        f"{design.title} {'Synthetic data. ' * cohort.synthetic}{SPLIT_NAMES[splits[0]]}: "
+        f"means over the seeds {some(seeds)}, with 95% "
         "intervals. Each arm's AUC is tested against the first's, by a paired bootstrap over patients (p) and by a "
         f"paired t-test across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. "
         "Minutes are for one run."
@@ -83,6 +97,14 @@ def study(
     write_text(out / "study.md", f"{study_table.markdown(text)}\n{caption.strip()}\n")
     write_text(out / "study.tex", study_table.latex(text))
     return table
+
+
+def _check_same_cases(arm: str, cohort: Cohort, own: Cohort) -> None:
+    if lost := sorted({case.name for case in cohort.cases} - {case.name for case in own.cases}):
+        raise InputError(
+            f"The arm '{arm}' cannot use the cases {some(lost)}, which lack its phases. "
+            "Arms are compared on the same cases, so remove those rows."
+        )
 
 
 def _digest(cohort: Cohort) -> str:

@@ -29,6 +29,7 @@ from voxwise.evaluation import methods
 from voxwise.evaluation.baseline import Baseline
 from voxwise.inference.device import choose_device, describe_hardware
 from voxwise.inference.ensemble import Card, Ensemble
+from voxwise.inference.familiar import Familiar
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
 from voxwise.io.run import Run, claim, staged
@@ -36,7 +37,7 @@ from voxwise.io.submissions import write_medmnist_results
 from voxwise.nets import catalogue
 from voxwise.training.loop import Fold, History, fit, total_epochs
 from voxwise.training.scoring import calibrate
-from voxwise.training.transfer import Transfer, check_same_backbone
+from voxwise.training.transfer import Transfer, backbone_name, check_same_backbone
 
 
 def train(
@@ -44,7 +45,6 @@ def train(
     out: str | Path,
     *,
     recipe: str | Path | None = None,
-    init: str | Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
     cache: str | Path | None = None,
@@ -52,12 +52,12 @@ def train(
 ) -> Run:
     """Trains on `data` and writes the run to the folder `out`.
 
-    `settings` are the fields of `Recipe`, and outrank those of the named `recipe`. `init` is a run or model to
-    start from. Bad input raises `InputError` before any training.
+    `settings` are the fields of `Recipe`, and outrank those of the named `recipe`. Bad input raises `InputError`
+    before any training.
     """
     started, out = time.perf_counter(), Path(out)
     chosen, hardware = Recipe.read(recipe, **settings), choose_device(device)
-    source = Ensemble.load(init, torch.device("cpu")) if init else None
+    source = Ensemble.load(chosen.init, torch.device("cpu")) if chosen.init else None
     chosen = _with_model_defaults(chosen, source)
     with claim(out, overwrite):
         checked = audit(open_cohort(data, chosen, chosen, cache=cache), chosen, cache_folder(cache))
@@ -65,7 +65,7 @@ def train(
         checked.require_classes()
         classes = _ordered_classes(checked.classes, chosen)
         splits = make_splits(checked.cases, classes, chosen.folds, chosen.split_seed)
-        chosen = _with_schedule(checked.recipe, splits, classes)
+        chosen = _with_schedule(checked, splits, classes)
         warnings = warnings_about(checked)
         _announce(checked, splits, warnings)
         transfer, inherited = _transfer(source, checked, chosen, classes)
@@ -78,6 +78,7 @@ def train(
         calibration, scores = calibrate(logits, labels, splits.split, splits.fold, chosen)
         baseline, logits = _baseline(checked, labels, splits)
         baseline_calibration, baseline_scores = calibrate(logits, labels, splits.split, splits.fold, chosen)
+        learned = [facts for facts, split in zip(checked.facts, splits.split, strict=True) if split != "test"]
         card = Card(
             voxwise=version("voxwise"),
             classes=classes,
@@ -86,7 +87,7 @@ def train(
             calibration=calibration,
             baseline=baseline,
             baseline_calibration=baseline_calibration,
-            folds=splits.names,
+            familiar=Familiar.of(learned, shared_scale=chosen.intensity in ("cohort", "fixed")),
             synthetic=checked.cohort.synthetic,
             scans=_learned_scans(checked, splits, source),
         )
@@ -118,10 +119,10 @@ def train(
 def _with_model_defaults(recipe: Recipe, source: Ensemble | None) -> Recipe:
     if source is not None:
         theirs = source.card.architecture
-        if "model" not in recipe.given() or recipe.model == theirs.model:
-            recipe = Recipe.checked(
-                **theirs.model_dump(exclude={"fusion", "merge"} if recipe.fusion else None) | recipe.given()
-            )
+        same = recipe.given().get("model", theirs.model) == theirs.model and not recipe.fusion
+        inherited = theirs.model_dump(exclude=set() if same else {"fusion", "merge"})
+        if backbone_name(recipe.given().get("model", theirs.model)) == backbone_name(theirs.model):
+            recipe = Recipe.checked(**inherited | recipe.given())
     recipe = recipe.filled(**catalogue.defaults(recipe), learning_rate=catalogue.entry(recipe.model).learning_rate)
     if source is not None:
         check_same_backbone(source.card.architecture, recipe.part(Architecture))
@@ -141,7 +142,11 @@ def _ordered_classes(classes: tuple[str, ...], recipe: Recipe) -> tuple[str, ...
     return tuple(sorted(classes, key=lambda name: label_key(name) == label_key(str(recipe.positive))))
 
 
-def _with_schedule(recipe: Recipe, splits: Splits, classes: Sequence[str]) -> Recipe:
+def _with_schedule(checked: Audit, splits: Splits, classes: Sequence[str]) -> Recipe:
+    recipe = checked.recipe
+    tuning = {case.label for case, split in zip(checked.cases, splits.split, strict=True) if split in ("cv", "val")}
+    if len(tuning) == 1:
+        raise InputError(f"The val rows have only the class {tuning.pop()}, so nothing can be tuned on them.")
     if recipe.keep == "best" and (len(splits.names) > 1 or "val" not in splits.split):
         raise InputError(
             "keep = best needs val rows and one fold: under cross-validation it would choose the epoch on the "

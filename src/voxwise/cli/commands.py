@@ -26,7 +26,7 @@ Overwrite = Annotated[bool, Parameter(negative=(), help="Replace what is already
 Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:1 or mps. Default: the fastest.")]
 CacheFolder = Annotated[Path | None, Parameter(help="Where crops are kept. Default: your user cache folder.")]
 RecipeName = Annotated[str | None, Parameter(help="A shipped recipe or a TOML file. Flags outrank it.")]
-Table = Annotated[Columns | None, Parameter(name="*", group="Your table")]
+Table = Annotated[Columns | None, Parameter(name="*", group="Your table", allow_leading_hyphen=True)]
 Crop = Annotated[Preparation | None, Parameter(name="*", group="Crops")]
 Network = Annotated[Architecture | None, Parameter(name="*", group="Network")]
 Random = Annotated[Augmentation | None, Parameter(name="*", group="Augmentation")]
@@ -78,7 +78,6 @@ def train(
     *,
     out: Out,
     recipe: RecipeName = None,
-    init: Annotated[Path | None, Parameter(help="Start from this run's weights.")] = None,
     overwrite: Overwrite = False,
     device: Device = None,
     cache: CacheFolder = None,
@@ -91,9 +90,7 @@ def train(
 ) -> None:
     """Train and cross-validate a classifier, and write its report."""
     settings = given(table, crop, network, random, fitting, deciding)
-    summaries.run(
-        voxwise.train(data, out, recipe=recipe, init=init, overwrite=overwrite, device=device, cache=cache, **settings)
-    )
+    summaries.run(voxwise.train(data, out, recipe=recipe, overwrite=overwrite, device=device, cache=cache, **settings))
 
 
 @app.command(sort_key=3)
@@ -110,7 +107,9 @@ def predict(
     """Predict new cases. Labels are not needed."""
     result = voxwise.predict(run, data, out, overwrite=overwrite, device=device, **given(table))
     if out is None or data is None:
-        show_table(result.drop(columns="error").round(4))
+        show_table(result.drop(columns=["error", "unusual"]).round(4))
+    for case, doubt in result.loc[result["unusual"] != "", ["case", "unusual"]].itertuples(index=False):
+        show(f"case {case} is unlike the training data: {doubt}.")
     return summaries.rows(result, "Predicted", out)
 
 

@@ -85,6 +85,11 @@ class Case:
         kinds = {type(region).__name__.lower() for region in self.regions.values()}
         return next((kind for kind in ("point", "box", "mask") if kind in kinds), "whole")
 
+    @property
+    def sources(self) -> list[Source]:
+        """Its scans and masks."""
+        return [*self.images.values(), *(region.source for region in self.regions.values() if isinstance(region, Mask))]
+
     def problem(self, cause: object) -> Problem:
         return Problem(self.row, self.name, str(cause))
 

@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 import tomllib
 from importlib import resources
 from pathlib import Path
@@ -200,6 +201,8 @@ class Augmentation(Settings):
 class Schedule(Settings):
     """How the network is fitted and validated."""
 
+    init: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
+    """Start from this run's weights. It may have other phases and classes."""
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
     """Folds by patient. Default: 5, or one model where the table has val rows."""
     epochs: Size | None = None
@@ -251,7 +254,7 @@ class Recipe(Decision, Schedule, Augmentation, Architecture, Preparation, Column
     """All settings of a run, under one flat set of names."""
 
     @classmethod
-    def read(cls, recipe: str | Path | None, **overrides: Any) -> Self:
+    def read(cls, recipe: str | Path | None, /, **overrides: Any) -> Self:
         """A shipped recipe or a TOML file, with `overrides` on top."""
         return cls.checked(**({} if recipe is None else read_toml(recipe, "recipes")) | overrides)
 

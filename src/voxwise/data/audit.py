@@ -13,11 +13,12 @@ from voxwise.core import limits
 from voxwise.core.cohort import Case, Cohort
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError, Problem, refusal, some
+from voxwise.core.facts import Facts
 from voxwise.core.progress import say
 from voxwise.core.recipe import Preparation, Recipe
 from voxwise.data import plan
 from voxwise.data.cache import Cache
-from voxwise.data.prepare import Cut, Facts, cut
+from voxwise.data.prepare import Cut, cut
 from voxwise.data.splits import split_problems, with_patients
 from voxwise.data.workers import each_case
 from voxwise.io.arrays import forget_archive
@@ -150,6 +151,12 @@ def _cuts(cases: list[Case], recipe: Recipe, cache: Cache, problems: list[Proble
             yield case, result
 
 
+def _check_modality(facts: Facts, settings: Preparation) -> None:
+    for name, phase in facts.phases.items():
+        if settings.modality == "ct" and phase.declared and phase.modality == "mr":
+            raise InputError(f"its {name} scan is MR, but the cohort is CT. For a mixed cohort use --modality mr.")
+
+
 def _store(
     cuts: Iterator[tuple[Case, Cut]], settings: Preparation, folder: Path, problems: list[Problem]
 ) -> tuple[list[Case], list[Facts], Crops | None]:
@@ -158,6 +165,7 @@ def _store(
     with tempfile.TemporaryFile(dir=folder) as file:
         for case, item in cuts:
             try:
+                _check_modality(item.facts, settings)
                 crop = item.tensor(settings)
             except InputError as error:
                 problems.append(case.problem(error))

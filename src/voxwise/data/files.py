@@ -77,11 +77,7 @@ class Files:
 
 def case_stamp(case: Case) -> list[object]:
     """Changes whenever the case's regions or any of its files do."""
-    sources = [
-        *case.images.values(),
-        *(region.source for region in case.regions.values() if isinstance(region, Mask)),
-    ]
-    return [list(case.images), case.regions, *map(stamp, sources)]
+    return [list(case.images), case.regions, *map(stamp, case.sources)]
 
 
 def _check_header(region: Mask, grid: Grid, case: Case, scans: dict[str, Scan]) -> None:

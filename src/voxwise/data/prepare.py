@@ -8,6 +8,7 @@ import numpy as np
 from voxwise.core.cohort import Case
 from voxwise.core.crops import MEASUREMENT_COUNT, Crops
 from voxwise.core.errors import InputError
+from voxwise.core.facts import Facts, PhaseFacts
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Preparation
 from voxwise.core.scan import Scan
@@ -21,39 +22,6 @@ _BASELINE_RADIUS_MM = 5.0
 
 
 @dataclass(frozen=True)
-class PhaseFacts:
-    """What was learned about one phase while cutting it."""
-
-    affine: list[list[float]]  # of the crop, in that phase's own millimetres
-    digest: str
-    modality: str
-    declared: bool  # whether the file states its modality
-    acquired: str
-    shift: list[float]  # the correction for breathing, in RAS mm
-    mean: float  # the stored intensity in the mask, or in a sphere at the centre
-    centre_mean: float  # always in the sphere
-    level: float  # the whole crop's mean
-    spread: float  # and its standard deviation
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class Facts:
-    phases: dict[str, PhaseFacts]
-    person: str  # a digest of the DICOM patient id, where there is one
-    sizes: list[float]  # the lesion's measurements; empty for a point or a whole scan
-
-    @property
-    def notes(self) -> list[str]:
-        named = len(self.phases) > 1
-        return [f"{name}: {note}" if named else note for name, phase in self.phases.items() for note in phase.notes]
-
-    @property
-    def digests(self) -> set[str]:
-        return {phase.digest for phase in self.phases.values()}
-
-
-@dataclass(frozen=True)
 class Cut:
     """A case's crops in their stored intensities."""
 
@@ -64,9 +32,6 @@ class Cut:
     def tensor(self, settings: Preparation) -> Crops:
         """This case alone, scaled, with a zero volume for each absent phase."""
         assert settings.phases and settings.crop_shape and settings.measurements
-        for phase, facts in self.facts.phases.items():
-            if settings.modality == "ct" and facts.declared and facts.modality == "mr":
-                raise InputError(f"its {phase} scan is MR, but the cohort is CT. For a mixed cohort use --modality mr.")
         blank = np.zeros(settings.crop_shape, np.float16)
         voxels = [
             intensity.scaled(self.voxels[name], settings) if name in self.voxels else blank for name in settings.phases

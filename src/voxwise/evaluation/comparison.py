@@ -42,6 +42,9 @@ def paired_bootstrap(first: Resampled, second: Resampled) -> Difference:
     defined = differences[~np.isnan(differences)]
     rarer = min((defined <= 1e-12).sum(), (defined >= -1e-12).sum())
     p = min(2 * (rarer + 1) / (len(defined) + 1), 1.0) if len(defined) else np.nan
+    if len(defined) and not rarer and defined.std():
+        # Counting cannot go below one resample, and Holm's correction over many arms needs to.
+        p = min(p, 2 * stats.norm.sf(abs(first[0] - second[0]) / defined.std()))
     return Difference(estimate(first[0] - second[0], differences), float(p), "paired bootstrap over patients")
 
 

@@ -93,7 +93,8 @@ def validation(recipe: Recipe, splits: set[str]) -> str:
         * ("cv" in splits),
         "Probabilities were calibrated by a temperature fitted on the validation cases."
         * ("val" in splits and "cv" not in splits),
-        f"The operating point was set at {rule}, without the cases that it was tested on." * bool(recipe.positive),
+        f"The operating point was set at {rule}{', without the cases being scored' * bool({'cv', 'test'} & splits)}."
+        * bool(recipe.positive),
         f"The test cases were scored once{', by the ensemble of the folds' * ('cv' in splits)}." * ("test" in splits),
     ]
     return " ".join(filter(None, sentences))

@@ -18,6 +18,7 @@ from voxwise.core.recipe import Architecture, Preparation
 from voxwise.evaluation.baseline import Baseline
 from voxwise.evaluation.calibration import Calibration
 from voxwise.inference.device import place
+from voxwise.inference.familiar import Familiar
 from voxwise.inference.member import Member
 
 FORMAT = 1
@@ -34,7 +35,7 @@ class Card(BaseModel):
     calibration: Calibration
     baseline: Baseline
     baseline_calibration: Calibration
-    folds: tuple[str, ...]
+    familiar: Familiar
     synthetic: bool = False
     scans: dict[str, int | None] = {}  # digests of the scans that it learned from, and the member that held each out
     weights: list[str] = []  # each member's SHA-256
@@ -46,7 +47,8 @@ class Ensemble:
     members: list[Member]
 
     def logits(self, crops: Crops, rows: np.ndarray) -> np.ndarray:
-        return np.mean([member.logits(crops, rows) for member in self.members], axis=0)
+        """(N, members, classes). The model's own are their mean."""
+        return np.stack([member.logits(crops, rows) for member in self.members], axis=1)
 
     def held_out(self, digests: set[str]) -> list[Member]:
         """The member that did not train on these scans, where they are training scans; otherwise all."""

@@ -17,10 +17,12 @@ from voxwise.core.predictions import Predictions
 from voxwise.core.recipe import Recipe
 from voxwise.io.text import read_csv
 
-# What training writes, and so all that --overwrite may remove.
+# What voxwise writes, and so all that --overwrite may remove.
+_FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve", "loss", "held-out-auc")
 _OWN = (
-    *("model", "recipe.toml", "predictions.csv", "metrics.json", "cohort.csv", "run.json"),
-    *("report.html", "report-shareable.html", "figures", "medmnist", "baseline.csv", "metrics-by-site.json"),
+    *("model/model.json", "model/fold-*.safetensors", "recipe.toml", "predictions.csv", "baseline.csv", "cohort.csv"),
+    *("metrics.json", "metrics-by-site.json", "run.json", "report.html", "report-shareable.html"),
+    *("medmnist/*mnist3d*@*.csv", *(f"figures/{name}.svg" for name in _FIGURES)),
 )
 _LOCK, _STAGING = ".lock", ".staging"
 
@@ -76,6 +78,15 @@ class Run:
         return str(self.path)
 
 
+def is_run(path: Path) -> bool:
+    record = path / "run.json"
+    return record.is_file() and record.read_bytes().lstrip(b"{ \r\n").startswith(b'"voxwise"')
+
+
+def _own_files(path: Path) -> list[Path]:
+    return [file for pattern in _OWN for file in path.glob(pattern)]
+
+
 @contextmanager
 def claim(path: Path, overwrite: bool) -> Iterator[None]:
     """Holds a folder for one process, refusing it if results would be lost."""
@@ -89,9 +100,11 @@ def claim(path: Path, overwrite: bool) -> Iterator[None]:
     except filelock.Timeout:
         raise InputError(f"Another process is training in {path}. Wait for it, or choose another folder.") from None
     try:
-        taken = [name for name in _OWN if (path / name).exists()]
-        if taken and not (path / "run.json").exists():
-            raise InputError(f"{path} is not a run, and its {taken[0]} would be overwritten. Choose another folder.")
+        taken = _own_files(path)
+        if taken and not is_run(path):
+            raise InputError(
+                f"{path} is not a run, and its {taken[0].name} would be overwritten. Choose another folder."
+            )
         if taken and not overwrite:
             raise InputError(f"{path} already holds a run. Choose another folder, or replace it with --overwrite.")
         yield
@@ -107,14 +120,14 @@ def staged(path: Path) -> Iterator[Path]:
     """A folder to write results to. An earlier run is replaced only once they are all written."""
     staging = path / _STAGING
     shutil.rmtree(staging, ignore_errors=True)
-    new, old = staging / "new", staging / "old"
-    new.mkdir(parents=True)
-    old.mkdir()
-    yield new
-    for name in _OWN:
-        if (path / name).exists():
-            (path / name).rename(old / name)
+    staging.mkdir()
+    yield staging
+    for file in _own_files(path):
+        if file.name != "run.json":
+            file.unlink()
     # run.json marks the folder as a run, so it arrives first.
-    for item in sorted(new.iterdir(), key=lambda item: item.name != "run.json"):
-        item.rename(path / item.name)
+    for file in sorted(_own_files(staging), key=lambda file: file.name != "run.json"):
+        target = path / file.relative_to(staging)
+        target.parent.mkdir(exist_ok=True)
+        file.replace(target)
     shutil.rmtree(staging)

@@ -49,9 +49,7 @@ def read_table(path: str | Path, columns: Columns, phases: list[str] | None = No
     if labelled and "label" not in layout.plain:
         raise InputError(f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label.")
     if labelled and "patient" not in layout.plain:
-        say(
-            f"{sheet.name} has no patient column, so only rows that share a scan are kept together. Name it with --patient."
-        )
+        say(f"{sheet.name} has no patient column, so rows are joined only by their scans. Name one with --patient.")
     labels = (layout.get("label", row) for row in sheet.rows.values())
     names = class_names((label for label in labels if not label.startswith(UNSETTLED)), columns.classes)
 

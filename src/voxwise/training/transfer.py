@@ -52,11 +52,13 @@ class Transfer:
         return kept
 
 
+def backbone_name(model: str) -> str:
+    return model.removeprefix("snn-").replace("sdr-former", "dr-former")
+
+
 def check_same_backbone(source: Architecture, wanted: Architecture) -> None:
-    backbone = {"sdr-former": "dr-former"}
     old, new = (
-        options.model_dump(exclude={"fusion", "merge"})
-        | {"model": backbone.get(name := options.model.removeprefix("snn-"), name)}
+        options.model_dump(exclude={"fusion", "merge"}) | {"model": backbone_name(options.model)}
         for options in (source, wanted)
     )
     if differing := [f"{name} = {old[name]}" for name in old if old[name] != new[name]]:
