@@ -10,6 +10,7 @@ _HOMES = {
     "check": "api.check",
     "compare": "api.compare",
     "evaluate": "api.evaluate",
+    "export": "api.export",
     "explain": "api.explain",
     "import_dicom": "api.importing",
     "import_lidc": "api.importing",

@@ -1,5 +1,6 @@
 """From a table to a cross-validated model and its report."""
 
+import hashlib
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -34,8 +35,10 @@ from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
 from voxwise.io.run import Run, claim, staged
 from voxwise.io.submissions import write_medmnist_results
+from voxwise.io.unfinished import Unfinished
 from voxwise.nets import catalogue
-from voxwise.training.loop import Fold, History, fit, total_epochs
+from voxwise.training.checkpoint import Checkpoint, History
+from voxwise.training.loop import Fold, fit, total_epochs
 from voxwise.training.scoring import calibrate
 from voxwise.training.transfer import Transfer, backbone_name, check_same_backbone
 
@@ -53,7 +56,7 @@ def train(
     """Trains on `data` and writes the run to the folder `out`.
 
     `settings` are the fields of `Recipe`, and outrank those of the named `recipe`. Bad input raises `InputError`
-    before any training.
+    before any training. Called again after an interruption, it resumes.
     """
     started, out = time.perf_counter(), Path(out)
     chosen, hardware = Recipe.read(recipe, **settings), choose_device(device)
@@ -71,7 +74,10 @@ def train(
         transfer, inherited = _transfer(source, checked, chosen, classes)
 
         labels = np.array([classes.index(case.label) for case in checked.cases])
-        members, histories = _fit_folds(checked, crops, labels, splits, chosen, hardware, transfer)
+        unfinished = Unfinished(out)
+        if unfinished.begin(_request(chosen, source), _case_digests(checked, crops), overwrite):
+            say("Resuming an unfinished run.")
+        members, histories = _fit_folds(checked, labels, splits, chosen, hardware, transfer, unfinished)
         logits = _held_out_logits(
             splits, len(classes), lambda fold, cases: members[fold].logits(crops, checked.rows[cases])
         )
@@ -113,6 +119,7 @@ def train(
             methods.validation(chosen, set(splits.split)),
         ]
         report(Run(out), model, checked, " ".join(text))
+        unfinished.discard()
     return Run(out)
 
 
@@ -190,15 +197,31 @@ def _transfer(
     return transfer, summary
 
 
+def _request(recipe: Recipe, source: Ensemble | None) -> dict[str, Any]:
+    return recipe.model_dump(mode="json") | {"init": source and source.card.weights}
+
+
+def _case_digests(checked: Audit, crops: Crops) -> dict[str, str]:
+    """Of all that training takes from each case, so that a file that was only copied or moved is unchanged."""
+    digests = {}
+    for position, (case, row) in enumerate(zip(checked.cases, checked.rows, strict=True)):
+        facts = repr((position, case.patient, case.label, case.split, case.fold)).encode()
+        digests[case.name] = hashlib.sha256(
+            facts + crops.voxels[row].tobytes() + crops.measurements[row].tobytes()
+        ).hexdigest()[:16]
+    return digests
+
+
 def _fit_folds(
     checked: Audit,
-    crops: Crops,
     labels: np.ndarray,
     splits: Splits,
     recipe: Recipe,
     device: torch.device,
     transfer: Transfer | None,
+    unfinished: Unfinished,
 ) -> tuple[list[Member], list[History]]:
+    crops = checked.require_readable()
     by_row = np.zeros(len(crops), int)
     by_row[checked.rows] = labels
     folds = [
@@ -208,11 +231,15 @@ def _fit_folds(
     say(f"Training {recipe.model} for {recipe.epochs} epochs on {describe_hardware(device)}.")
     if recipe.positive:
         say(f"The positive class is {recipe.positive} (set with --positive).")
-    with track("Training", sum(fold.steps(recipe) for fold in folds) * total_epochs(recipe)) as advance:
-        fitted = [
-            fit(fold, recipe, device, advance, partial(transfer.apply, fold=fold.index) if transfer else None)
-            for fold in folds
-        ]
+    steps = sum(
+        fold.steps(recipe) * (total_epochs(recipe) - Checkpoint(unfinished.checkpoint(fold.index)).epochs_done())
+        for fold in folds
+    )
+    fitted = []
+    with track("Training", steps) as advance:
+        for fold in folds:
+            initialise = partial(transfer.apply, fold=fold.index) if transfer else None
+            fitted.append(fit(fold, recipe, device, Checkpoint(unfinished.checkpoint(fold.index)), advance, initialise))
     return [member for member, _ in fitted], [history for _, history in fitted]
 
 

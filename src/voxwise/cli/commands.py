@@ -231,6 +231,13 @@ def lidc(folder: Path, /, *, out: Out, overwrite: Overwrite = False) -> int:
     return summaries.imported(voxwise.import_lidc(folder, out, overwrite=overwrite), out)
 
 
+@app.command(sort_key=9)
+def export(run: RunPath, /, *, out: Out, overwrite: Overwrite = False) -> None:
+    """Write the calibrated ensemble as ONNX."""
+    difference = voxwise.export(run, out, overwrite=overwrite)
+    show(f"Wrote {out}, which agrees with PyTorch within {difference:.0e}. {out.name}.json describes its inputs.")
+
+
 @app.command(sort_key=10)
 def models(
     *, phases: int = 3, classes: int = 2, shape: tuple[int, int, int] = (14, 112, 112), width: float = 1.0

@@ -21,7 +21,7 @@ def run(arguments: Sequence[str]) -> int:
         show(error, error=True)
         return 2
     except KeyboardInterrupt:
-        show("Interrupted.", error=True)
+        show("Interrupted. Training resumes if you run the same command again.", error=True)
         return 130
     finally:
         listener.reset(token)

@@ -49,11 +49,16 @@ class Member(nn.Module):
             torch.from_numpy(array).to(self.intensity.device)
             for array in (crops.voxels, crops.present, crops.measurements)
         )
-        mean, deviation, outside = self.intensity.tolist()
-        voxels = voxels.float()
-        if self.preparation.intensity == "cohort":
-            voxels = voxels.nan_to_num_(outside).sub_(mean).div_(deviation).clamp_(-10, 10)
-        return voxels, present, (measurements - self.sizes[0]) / self.sizes[1]
+        return self.scale_voxels(voxels.float()), present, self.scale_sizes(measurements)
+
+    def scale_voxels(self, voxels: Tensor) -> Tensor:
+        if self.preparation.intensity != "cohort":
+            return voxels
+        mean, deviation, outside = self.intensity
+        return torch.where(voxels.isnan(), outside, voxels).sub_(mean).div_(deviation).clamp_(-10, 10)
+
+    def scale_sizes(self, measurements: Tensor) -> Tensor:
+        return (measurements - self.sizes[0]) / self.sizes[1]
 
     def logits(self, crops: Crops, rows: np.ndarray) -> np.ndarray:
         """Always in fp32, so that a case's result depends neither on the hardware nor on its batch."""

@@ -16,6 +16,7 @@ from voxwise.core.files import write_text
 from voxwise.core.predictions import Predictions
 from voxwise.core.recipe import Recipe
 from voxwise.io.text import read_csv
+from voxwise.io.unfinished import Unfinished
 
 # What voxwise writes, and so all that --overwrite may remove.
 _FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve", "loss", "held-out-auc")
@@ -105,7 +106,7 @@ def claim(path: Path, overwrite: bool) -> Iterator[None]:
             raise InputError(
                 f"{path} is not a run, and its {taken[0].name} would be overwritten. Choose another folder."
             )
-        if taken and not overwrite:
+        if taken and not overwrite and not Unfinished(path).exists():
             raise InputError(f"{path} already holds a run. Choose another folder, or replace it with --overwrite.")
         yield
     finally:

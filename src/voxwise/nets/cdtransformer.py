@@ -32,7 +32,7 @@ def attention_map(products: Tensor, q_squares: Tensor, k_squares: Tensor, invers
 
 def pointwise(weight: Tensor, x: Tensor) -> Tensor:
     """A 1x1x1 convolution as one matrix product. (N, C, V) -> (N, C', V)."""
-    return torch.bmm(weight.to(x.dtype).expand(len(x), -1, -1), x)
+    return torch.bmm(weight.to(x.dtype).expand(x.shape[0], -1, -1), x)
 
 
 class Permuted(torch.autograd.Function):
@@ -67,11 +67,11 @@ class CAM(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y_c = self.depth_attention(self.cross_dimensional_attention(x))
-        return as_map(torch.bmm(y_c.mT, self.project.weight.to(y_c.dtype).T.expand(len(x), -1, -1)), x.shape[2:])
+        return as_map(torch.bmm(y_c.mT, self.project.weight.to(y_c.dtype).T.expand(x.shape[0], -1, -1)), x.shape[2:])
 
     def cross_dimensional_attention(self, x: Tensor) -> Tensor:
         """(N, C, D, H, W) -> Y_D, Y_H and Y_W fused, (N, C, DHW)."""
-        split = (len(x), self.heads, -1, *x.shape[2:])
+        split = (x.shape[0], self.heads, -1, *x.shape[2:])
         flat = Permuted.apply(tokens(x), (0, 2, 1))
         q, k, v = (pointwise(weight, flat).view(split) for weight in self.qkv.weight.chunk(3))
         q_squares, k_squares = q.square().sum(dim=2), k.square().sum(dim=2)

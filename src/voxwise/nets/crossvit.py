@@ -61,7 +61,7 @@ class CrossViT(Backbone):
         branches = self.small, self.large
         maps = [branch.patches(x) for branch in branches]
         sequences = [
-            torch.cat([branch.token.expand(len(x), 1, -1), tokens(patches)], dim=1)
+            torch.cat([branch.token.expand(x.shape[0], 1, -1), tokens(patches)], dim=1)
             for branch, patches in zip(branches, maps, strict=True)
         ]
         for index in range(_ROUNDS):

@@ -37,6 +37,7 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.schedule = network, schedule
         self.supervised, self.contrastive = supervised, contrastive
+        self.projection = nn.Sequential()
         if contrastive:
             width = network.neck.channels
             self.projection = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64))

@@ -1,0 +1,61 @@
+"""A model for use without Python or PyTorch."""
+
+from pathlib import Path
+
+import torch
+
+from voxwise.api.outputs import check_output
+from voxwise.core.crops import MEASUREMENT_COUNT
+from voxwise.core.files import atomic
+from voxwise.core.recipe import Recipe
+from voxwise.evaluation import methods
+from voxwise.inference.ensemble import Ensemble
+from voxwise.inference.export import write_onnx
+from voxwise.io.run import write_json
+
+_VOXELS = {
+    "cohort": "as stored (for CT: HU, at least -1024), with NaN outside the scan; the graph scales them",
+    "zscore": "less the crop's mean, over its standard deviation, within -10 to 10, with 0 outside the scan",
+    "minmax": "scaled from 0 to 1 in each crop",
+    "fixed": "less intensity_scale[0], over intensity_scale[1]",
+}
+
+
+def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> float:
+    """Writes the calibrated ensemble as ONNX, and `<out>.json`, which describes its inputs.
+
+    Returns the largest difference from PyTorch's probabilities in onnxruntime; above 1e-4 nothing is written.
+    """
+    out = Path(out)
+    description = out.with_name(f"{out.name}.json")
+    for path in (out, description):
+        check_output(path, overwrite)
+    model = Ensemble.load(run, torch.device("cpu"))
+    with atomic(out) as scratch:
+        difference = write_onnx(model, scratch)
+
+    card, settings = model.card, model.card.preparation
+    inputs = {
+        "voxels": (
+            "float32 (batch, phase, D, H, W): the central `shape` of each crop, with the axes running to the "
+            f"patient's head, back and left. Values are {_VOXELS[str(settings.intensity)]}."
+        ),
+        "present": "bool (batch, phase): false for a phase that was not acquired.",
+    }
+    if count := MEASUREMENT_COUNT[str(settings.measurements)]:
+        volume = ", then the mask's volume in cubic mm" * (settings.measurements == "mask")
+        inputs["measurements"] = (
+            f"float32 (batch, {count}): log(1 + x) of the bounding box's edges in mm, shortest first{volume}."
+        )
+    write_json(
+        description,
+        {
+            "inputs": inputs,
+            "output": "probabilities, float32 (batch, class). Of two, the second is predicted above `threshold`.",
+            "classes": card.classes,
+            "threshold": card.calibration.threshold,
+            "preprocessing": methods.preparation(Recipe.checked(**settings.model_dump())),
+            "settings": settings.model_dump(),
+        },
+    )
+    return difference

@@ -1,0 +1,32 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from phantoms import QUICK, write_cohort
+
+import voxwise
+from voxwise.core.crops import Crops, centre
+from voxwise.core.recipe import Columns
+from voxwise.inference.ensemble import Ensemble
+from voxwise.io.table import read_table
+
+
+@pytest.mark.parametrize("name", ["auto", "sdr-former", "cdtransformer"])
+def test_onnxruntime_gives_the_probabilities_that_predict_does(tmp_path, name):
+    table = write_cohort(tmp_path, patients=5)
+    measurements = "mask" if name == "auto" else "none"
+    model = voxwise.load(voxwise.train(table, tmp_path / "run", **QUICK, model=name, measurements=measurements))
+    if name != "auto":  # tracing is slow, and one member shows that the network converts
+        Ensemble(model.ensemble.card, model.ensemble.members[:1]).save(tmp_path / "run/model")
+        model = voxwise.load(tmp_path / "run")
+    assert voxwise.export(tmp_path / "run", tmp_path / "model.onnx") <= 1e-4
+
+    described = json.loads((tmp_path / "model.onnx.json").read_text())
+    crops = Crops.join([crop for _, _, crop in model.prepared(read_table(table, Columns()), [])])
+    arrays = vars(crops) | {"voxels": centre(crops.voxels, described["settings"]["shape"]).astype(np.float32)}
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    expected = model.predict(table)[[f"p_{name}" for name in described["classes"]]].to_numpy()
+    for count in (1, 5):
+        (found,) = session.run(None, {name: arrays[name][:count] for name in described["inputs"]})
+        assert np.abs(found - expected[:count]).max() < 1e-4

@@ -1,0 +1,98 @@
+import errno
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from phantoms import QUICK, edited, write_cohort
+
+import voxwise
+from voxwise import InputError
+from voxwise.core.progress import Listener, listener
+from voxwise.training import checkpoint
+
+
+class Counter(Listener):
+    """Counts training steps, and presses Ctrl-C after `most` of them."""
+
+    def __init__(self, most=None):
+        self.steps, self.most = 0, most
+
+    @contextmanager
+    def track(self, work, steps):
+        def advance():
+            self.steps += work == "Training"
+            if self.steps == self.most:
+                raise KeyboardInterrupt
+
+        yield advance
+
+
+def train(table, out, counter, **settings):
+    token = listener.set(counter)
+    try:
+        return voxwise.train(table, out, **settings)
+    finally:
+        listener.reset(token)
+
+
+@pytest.fixture(autouse=True)
+def save_every_epoch(monkeypatch):
+    monkeypatch.setattr(checkpoint, "_AT_RISK_SECONDS", 0)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"cccl": "pretrain", "cccl_epochs": 2}, {"cccl": "joint", "folds": 1, "keep": "best"}]
+)
+def test_a_run_interrupted_after_every_epoch_ends_as_an_unbroken_one(tmp_path, settings):
+    table, settings = write_cohort(tmp_path), QUICK | {"epochs": 3} | settings
+    if "keep" in settings:
+        edited(table, table, lambda rows: rows.assign(split=["train"] * 4 + ["val"] * 4))
+    unbroken = train(table, tmp_path / "unbroken", whole := Counter(), **settings)
+    for _ in range(whole.steps - 1):  # an epoch is one step here
+        with pytest.raises(KeyboardInterrupt):
+            train(table, tmp_path / "run", Counter(most=2), **settings)
+    resumed = train(table, tmp_path / "run", last := Counter(), **settings)
+    assert last.steps == 1
+    assert resumed.predictions.equals(unbroken.predictions)
+    assert resumed.record["history"] == unbroken.record["history"]
+    assert not (resumed.path / ".unfinished").exists()
+
+
+def test_changed_settings_or_cases_are_refused_by_name(tmp_path):
+    table = write_cohort(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        train(table, tmp_path / "run", Counter(most=2), **QUICK)
+    with pytest.raises(InputError, match="the settings seed have changed"):
+        voxwise.train(table, tmp_path / "run", **QUICK, seed=1)
+    relabelled = edited(table, tmp_path / "t.csv", lambda rows: rows.assign(label=["bright", *rows["label"][1:]]))
+    with pytest.raises(InputError, match="the cases s0p0 "):
+        voxwise.train(relabelled, tmp_path / "run", **QUICK)
+    assert voxwise.train(relabelled, tmp_path / "run", **QUICK, overwrite=True).predictions["label"][0] == "bright"
+
+
+@pytest.mark.parametrize("writer", ["write_results", "report"])
+def test_a_full_disk_at_the_end_loses_no_training(tmp_path, monkeypatch, writer):
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    table = write_cohort(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(f"voxwise.api.train.{writer}", full)
+        voxwise.train(table, tmp_path / "run", **QUICK)
+    assert train(table, tmp_path / "run", counter := Counter(), **QUICK).report.is_file()
+    assert counter.steps == 0
+
+
+def test_a_killed_process_is_resumed(tmp_path):
+    table, settings = write_cohort(tmp_path), QUICK | {"epochs": 40}
+    script = f"import torch, voxwise; torch.set_num_threads(1); voxwise.train({str(table)!r}, 'run', **{settings})"
+    process = subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path)
+    while process.poll() is None and not (tmp_path / "run/.unfinished/fold-0.safetensors").exists():
+        time.sleep(0.01)
+    process.kill()
+    process.wait()
+    resumed = train(table, tmp_path / "run", counter := Counter(), **settings)
+    assert counter.steps < 80
+    assert resumed.predictions.equals(voxwise.train(table, tmp_path / "unbroken", **settings).predictions)
