@@ -19,7 +19,7 @@ from voxwise.core.scan import Scan
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.prepare import Cut
 from voxwise.data.sampling import paint
-from voxwise.evaluation.pictures import Picture, axial_views, hottest_slice, write_sheet
+from voxwise.evaluation.pictures import Picture, axial_views, telling_slice, write_sheet
 from voxwise.inference.gradcam import Evidence, grad_cam, logits_without_each_phase
 from voxwise.io.labels import label_key
 from voxwise.io.nifti import write_nifti
@@ -75,7 +75,7 @@ def explain(
     for case, cut, crops in model.prepared(cohort, failed):
         folder, own = out / file_name(case.name), _explain(model, cut, crops, target)
         _write_maps(folder, case, own)
-        depth = hottest_slice(own.evidence.heat)
+        depth = telling_slice(own.evidence.heat, own.settings)
         sheet = {"Scan": list(axial_views(crops, own.settings, depth).values())} | _heat_rows(
             Path(run).resolve().name, own, depth
         )

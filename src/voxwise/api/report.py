@@ -8,7 +8,7 @@ from voxwise.core.crops import Crops
 from voxwise.core.predictions import Predictions
 from voxwise.core.progress import track
 from voxwise.data.audit import Audit
-from voxwise.evaluation.pictures import axial_views, hottest_slice
+from voxwise.evaluation.pictures import axial_views, telling_slice
 from voxwise.evaluation.report import Findings, Mistake, write_report
 from voxwise.inference.ensemble import Ensemble
 from voxwise.inference.gradcam import grad_cam, logits_without_each_phase
@@ -75,8 +75,7 @@ def _phase_importance(
 def _mistake(model: Ensemble, scored: Scored, main: Predictions, row: int) -> Mistake:
     (case, members), settings, said = scored, model.card.preparation, main.predicted[row]
     heat = grad_cam(members, case, said).heat
-    # A lesion is in its crop's middle slice; in a whole scan, the evidence says where to look.
-    depth = None if settings.region == "lesion" else hottest_slice(heat)
+    depth = telling_slice(heat, settings)
     plain, hot = axial_views(case, settings, depth), axial_views(case, settings, depth, heat)
     pictures = [picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))]
     name, label, predicted = main.table.loc[row, ["case", "label", "predicted"]]

@@ -91,8 +91,10 @@ def axial_views(
     }
 
 
-def hottest_slice(heat: np.ndarray) -> int:
-    """The axial slice with the strongest evidence; of equals, the one nearest the middle."""
+def telling_slice(heat: np.ndarray, settings: Preparation) -> int:
+    """The axial slice through the lesion or, in a whole scan, through the strongest evidence."""
+    if settings.region == "lesion":
+        return heat.shape[1] // 2
     strength = heat.max(axis=(0, 2, 3))
     best = np.flatnonzero(strength >= 0.98 * strength.max())
     return int(best[np.abs(best - len(strength) // 2).argmin()])
