@@ -93,7 +93,7 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
-        (["HCC", "hcc ", "HCC", "cyst"], ("cyst", "HCC")),
+        (["HCC", "hcc ", "HCC", "HCC.", "cyst"], ("cyst", "HCC")),
         (["1.0", "1", "10", "2"], ("1", "2", "10")),
         (["≥T2", "T1"], ("T1", "≥T2")),
         (["cancer", "normal"], ("normal", "cancer")),

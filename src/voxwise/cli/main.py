@@ -1,5 +1,6 @@
 """The `voxwise` command. Exit status: 0 done; 1 done, but some rows failed; 2 refused."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -28,4 +29,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not stop a run
     sys.exit(run(sys.argv[1:]))

@@ -1,6 +1,7 @@
 """From the label cells that people type to classes."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -11,7 +12,7 @@ _NEGATIVE = re.compile(r"benign|normal|healthy|control|neg(ative)?|absent|false|
 
 def label_key(label: str) -> str:
     """What labels are matched by: `HCC` and `hcc ` are one class, as are `1`, `1.0` and `1,0`."""
-    text = " ".join(label.split()).casefold()
+    text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold().removesuffix(".")
     number = re.fullmatch(r"([+-]?\d+)(?:[.,](\d+))?", text)
     if not number:
         return text
