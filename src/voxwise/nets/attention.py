@@ -12,6 +12,9 @@ from voxwise.core.grid import Shape, as_shape
 from voxwise.nets.convolution import Conv
 from voxwise.nets.layers import TransformerBlock, channels_first, channels_last
 
+_SCORES_WORTH_KEEPING = 2**20
+_SCORES_IN_CACHE = 2**22
+
 
 def head_count(channels: int, wanted: int) -> int:
     """The most heads, up to `wanted`, that divide the channels; narrow networks get fewer."""
@@ -21,7 +24,16 @@ def head_count(channels: int, wanted: int) -> int:
 def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, bias: Tensor | None = None) -> Tensor:
     """softmax(q k^T / sqrt(d) + bias) v for each head. (N, L, C), (N, M, C), (N, M, C) -> (N, L, C)."""
     q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, bias).transpose(1, 2).flatten(2)
+    scores = q.shape[2] * k.shape[2]
+    if bias is None and q.device.type == "cpu" and q.dtype == torch.bfloat16 and scores <= _SCORES_WORTH_KEEPING:
+        # The CPU's fused kernel is no faster in bf16 than in fp32. Plain products, on as many cases as fit in
+        # the processor's cache, take less than half its time, at the price of keeping the maps.
+        cases = max(_SCORES_IN_CACHE // (scores * heads), 1)
+        parts = zip((q * q.shape[3] ** -0.5).split(cases), k.split(cases), v.split(cases), strict=True)
+        y = torch.cat([(query @ key.mT).softmax(dim=3) @ value for query, key, value in parts])
+    else:
+        y = F.scaled_dot_product_attention(q, k, v, bias)
+    return y.transpose(1, 2).flatten(2)
 
 
 def tokens(x: Tensor) -> Tensor:

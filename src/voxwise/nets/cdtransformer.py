@@ -51,6 +51,22 @@ class Permuted(torch.autograd.Function):
         return gradient.permute(ctx.back).contiguous(), None
 
 
+class Products(torch.autograd.Function):
+    """Q K^T between the rows, or the columns, of two matrices, with both gradients in their inputs' layout."""
+
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, columns: bool) -> Tensor:
+        ctx.save_for_backward(q, k)
+        ctx.columns = columns
+        return q.mT @ k if columns else q @ k.mT
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        q, k = ctx.saved_tensors
+        gradient = gradient.to(q.dtype)
+        return (k @ gradient.mT, q @ gradient, None) if ctx.columns else (gradient @ k, gradient.mT @ q, None)
+
+
 class CAM(nn.Module):
     """Cross-dimensional Attention Module (section 3.1): attention between the slices along D, H and W, fusion,
     and 'depth' attention, which is between channels. Its maps are DxD, HxH, WxW and CxC.
@@ -83,11 +99,11 @@ class CAM(nn.Module):
             lengths = q_squares.sum(others), k_squares.sum(others)
             if axis == 5:  # W already runs fastest in memory, so its slices need no copy
                 q_rows, k_rows, v_rows = (part.flatten(2, 4) for part in (q, k, v))
-                y = v_rows @ attention_map(q_rows.mT @ k_rows, *lengths, inverse_d).mT
+                y = v_rows @ attention_map(Products.apply(q_rows, k_rows, True), *lengths, inverse_d).mT
             else:
                 swap = (0, 1, 3, 2, 4, 5) if axis == 3 else (0, 1, 4, 3, 2, 5)
                 q_rows, k_rows, v_rows = (Permuted.apply(part, swap).flatten(3) for part in (q, k, v))
-                y = attention_map(q_rows @ k_rows.mT, *lengths, inverse_d) @ v_rows
+                y = attention_map(Products.apply(q_rows, k_rows, False), *lengths, inverse_d) @ v_rows
                 y = Permuted.apply(y.view(v.permute(swap).shape), swap)
             fused.append(pointwise(weight, y.reshape(*x.shape[:2], -1)))
         return fused[0] + fused[1] + fused[2]
@@ -96,7 +112,10 @@ class CAM(nn.Module):
         """(N, C, DHW) -> Y_C, the same shape."""
         q, k, v = (pointwise(weight, y_s).unflatten(1, (self.heads, -1)) for weight in self.depth_qkv.weight.chunk(3))
         return (
-            attention_map(q @ k.mT, q.square().sum(dim=3), k.square().sum(dim=3), self._inverse_d()[3]) @ v
+            attention_map(
+                Products.apply(q, k, False), q.square().sum(dim=3), k.square().sum(dim=3), self._inverse_d()[3]
+            )
+            @ v
         ).flatten(1, 2)
 
     def _inverse_d(self) -> Tensor:
