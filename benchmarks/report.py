@@ -31,7 +31,7 @@ def timed(module, name, seconds):
 def report(folder, classes):
     images = np.random.default_rng(0).integers(256, size=(5000, 8, 8, 8), dtype=np.uint8)
     np.savez(folder / "cases.npz", train_images=images, train_labels=np.arange(5000) % classes)
-    train, seconds = import_module("voxwise.api.train"), []
+    train, seconds = import_module("voxwise.api.train.finish"), []
     with timed(train, "write_results", seconds), timed(train, "report", seconds):
         voxwise.train(folder / "cases.npz", folder / f"run{classes}", width=0.125, epochs=1, folds=2, batch=128)
     return f"statistics and report, 5,000 cases, {classes} classes", f"{sum(seconds):.1f}"

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib import import_module
 
 import pytest
 from phantoms import QUICK, edited, write_cohort
@@ -79,7 +80,7 @@ def test_a_full_disk_at_the_end_loses_no_training(tmp_path, monkeypatch, writer)
 
     table = write_cohort(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(f"voxwise.api.train.{writer}", full)
+        patch.setattr(import_module("voxwise.api.train.finish"), writer, full)
         voxwise.train(table, tmp_path / "run", **QUICK)
     assert train(table, tmp_path / "run", counter := Counter(), **QUICK).report.is_file()
     assert counter.steps == 0
@@ -89,10 +90,23 @@ def test_a_killed_process_is_resumed(tmp_path):
     table, settings = write_cohort(tmp_path), QUICK | {"epochs": 40}
     script = f"import torch, voxwise; torch.set_num_threads(1); voxwise.train({str(table)!r}, 'run', **{settings})"
     process = subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path)
-    while process.poll() is None and not (tmp_path / "run/.unfinished/fold-0.safetensors").exists():
+    while process.poll() is None and not any(tmp_path.glob("run/.unfinished/fold-0-*")):
         time.sleep(0.01)
     process.kill()
     process.wait()
     resumed = train(table, tmp_path / "run", counter := Counter(), **settings)
     assert counter.steps < 80
     assert resumed.predictions.equals(voxwise.train(table, tmp_path / "unbroken", **settings).predictions)
+
+
+def test_folds_trained_by_separate_processes_make_the_same_run(tmp_path):
+    table, settings = write_cohort(tmp_path), QUICK | {"folds": 3}
+    assert not voxwise.train(table, tmp_path / "run", fold=1, **settings).report.exists()
+    with pytest.raises(InputError, match="the settings seed"):
+        voxwise.train(table, tmp_path / "run", fold=0, **settings, seed=1)
+    script = "import sys, torch, voxwise; torch.set_num_threads(1)"
+    script += f"; voxwise.train({str(table)!r}, 'run', fold=sys.argv[1], **{settings})"
+    processes = [subprocess.Popen([sys.executable, "-c", script, fold], cwd=tmp_path) for fold in "02"]
+    assert [process.wait() for process in processes] == [0, 0]
+    whole = voxwise.train(table, tmp_path / "whole", **settings)
+    assert (tmp_path / "run/predictions.csv").read_text() == (whole.path / "predictions.csv").read_text()

@@ -1,1 +1,1 @@
-"""One file a verb: the only place where stages are joined."""
+"""One module a verb: the only place where stages are joined."""

@@ -8,7 +8,7 @@ from voxwise.core.errors import InputError
 from voxwise.core.progress import say
 from voxwise.data.synthetic import write_cohort
 from voxwise.io.run import Run, is_run
-from voxwise.io.unfinished import Unfinished
+from voxwise.io.unfinished import is_unfinished
 
 
 def demo(out: str | Path = "voxwise-demo", *, patients: int = 90, overwrite: bool = False, **settings: Any) -> Run:
@@ -17,7 +17,7 @@ def demo(out: str | Path = "voxwise-demo", *, patients: int = 90, overwrite: boo
     table = out / "data" / "cases.csv"
     if table.exists() and not table.read_bytes().partition(b"\n")[0].endswith(b",synthetic"):
         raise InputError(f"{table} is not the demo's, and would be overwritten. Choose another folder.")
-    if is_run(out / "run") and not (overwrite or Unfinished(out / "run").exists()):
+    if is_run(out / "run") and not (overwrite or is_unfinished(out / "run")):
         raise InputError(f"{out} already holds a run. Choose another folder, or replace it with --overwrite.")
     write_cohort(table.parent, patients)
     say(f"Wrote a synthetic cohort. {table} shows the table format.")

@@ -78,6 +78,7 @@ def train(
     *,
     out: Out,
     recipe: RecipeName = None,
+    fold: Annotated[str | None, Parameter(help="Train only this fold. The last to finish completes the run.")] = None,
     overwrite: Overwrite = False,
     device: Device = None,
     cache: CacheFolder = None,
@@ -90,7 +91,9 @@ def train(
 ) -> None:
     """Train and cross-validate a classifier, and write its report."""
     settings = given(table, crop, network, random, fitting, deciding)
-    summaries.run(voxwise.train(data, out, recipe=recipe, overwrite=overwrite, device=device, cache=cache, **settings))
+    summaries.run(
+        voxwise.train(data, out, recipe=recipe, fold=fold, overwrite=overwrite, device=device, cache=cache, **settings)
+    )
 
 
 @app.command(sort_key=3)

@@ -26,6 +26,10 @@ def scores(metrics: dict[str, Any], official: bool = False) -> None:
 
 
 def run(finished: "Run") -> None:
+    from voxwise.io.unfinished import is_unfinished
+
+    if is_unfinished(finished.path):
+        return
     scores(finished.metrics, official=bool(finished.record["benchmark"]))
     show(f"\nReport: {finished.report}")
 

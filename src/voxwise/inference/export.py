@@ -78,7 +78,7 @@ def _trial(model: Ensemble, count: int) -> Crops:
     present = np.ones((count, phases), bool)
     present[1, 1:] = False
     sizes = member.sizes.numpy()
-    return Crops(voxels, present, random.normal(*sizes, (count, sizes.shape[1])).astype(np.float32))
+    return Crops(voxels, present, random.normal(sizes[0], sizes[1], (count, sizes.shape[1])).astype(np.float32))
 
 
 def _feed(crops: Crops) -> dict[str, np.ndarray]:

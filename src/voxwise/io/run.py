@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import pandas as pd
 
 from voxwise.core.errors import InputError
@@ -16,7 +15,7 @@ from voxwise.core.files import write_text
 from voxwise.core.predictions import Predictions
 from voxwise.core.recipe import Recipe
 from voxwise.io.text import read_csv
-from voxwise.io.unfinished import Unfinished
+from voxwise.io.unfinished import is_unfinished, locked
 
 # What voxwise writes, and so all that --overwrite may remove.
 _FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve", "loss", "held-out-auc")
@@ -26,6 +25,7 @@ _OWN = (
     *("medmnist/*mnist3d*@*.csv", *(f"figures/{name}.svg" for name in _FIGURES)),
 )
 _LOCK, _STAGING = ".lock", ".staging"
+_PATIENCE_SECONDS = 1800  # for another fold to complete the run
 
 
 def write_json(path: Path, value: object) -> None:
@@ -89,31 +89,25 @@ def _own_files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def claim(path: Path, overwrite: bool) -> Iterator[None]:
+def claim(path: Path, overwrite: bool, wait: bool = False) -> Iterator[None]:
     """Holds a folder for one process, refusing it if results would be lost."""
     existed = path.exists()
     if existed and not path.is_dir():
         raise InputError(f"{path} is a file. Choose a folder for the run.")
     path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK, blocking=False)
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(f"Another process is training in {path}. Wait for it, or choose another folder.") from None
-    try:
-        taken = _own_files(path)
-        if taken and not is_run(path):
-            raise InputError(
-                f"{path} is not a run, and its {taken[0].name} would be overwritten. Choose another folder."
-            )
-        if taken and not overwrite and not Unfinished(path).exists():
-            raise InputError(f"{path} already holds a run. Choose another folder, or replace it with --overwrite.")
-        yield
+        with locked(path / _LOCK, _PATIENCE_SECONDS if wait else 0, f"in {path}"):
+            taken = _own_files(path)
+            if taken and not is_run(path):
+                raise InputError(
+                    f"{path} is not a run, and its {taken[0].name} would be overwritten. Choose another folder."
+                )
+            if taken and not overwrite and not is_unfinished(path):
+                raise InputError(f"{path} already holds a run. Choose another folder, or replace it with --overwrite.")
+            yield
     finally:
-        lock.release()
-        (path / _LOCK).unlink(missing_ok=True)
-        if not existed and not any(path.iterdir()):
-            path.rmdir()
+        if not existed and {item.name for item in path.iterdir()} <= {_LOCK}:
+            shutil.rmtree(path, ignore_errors=True)  # a refusal leaves nothing behind
 
 
 @contextmanager

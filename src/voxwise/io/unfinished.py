@@ -1,52 +1,75 @@
 """The part of a run's folder that exists only until the run is complete."""
 
+import hashlib
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from voxwise.core.errors import InputError, some
 from voxwise.core.files import write_text
 
+_REQUEST = ".unfinished/request.json"
+
+
+def is_unfinished(run: Path) -> bool:
+    return (run / _REQUEST).is_file()
+
+
+@contextmanager
+def locked(file: Path, seconds: float, busy: str) -> Iterator[None]:
+    """The operating system drops the lock of a killed process, so none is ever stale."""
+    lock = filelock.FileLock(file, timeout=seconds)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another process is training {busy}. Wait for it, or choose another folder.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
 
 class Unfinished:
-    def __init__(self, run: Path) -> None:
-        self.folder = run / ".unfinished"
-        self._request = self.folder / "request.json"
+    """Saved work on one request: the settings, and a digest for each case."""
 
-    def exists(self) -> bool:
-        return self._request.is_file()
+    def __init__(self, run: Path, settings: dict[str, Any], cases: dict[str, str]) -> None:
+        self._run, self._file = run, run / _REQUEST
+        self._request: dict[str, dict[str, Any]] = {"cases": cases, "settings": settings}
+        self._text = json.dumps(self._request)
+
+    def is_current(self) -> bool:
+        return self._file.is_file() and self._file.read_text() == self._text
 
     def checkpoint(self, fold: int) -> Path:
-        return self.folder / f"fold-{fold}.safetensors"
+        """Named for the request too, so that a process that was started for another cannot pass its work off."""
+        return self._file.with_name(f"fold-{fold}-{hashlib.sha256(self._text.encode()).hexdigest()[:12]}.safetensors")
 
-    def begin(self, settings: dict[str, Any], cases: dict[str, str], overwrite: bool) -> bool:
-        """Records what is being trained, and says whether that continues earlier work.
+    def hold(self, fold: int) -> AbstractContextManager[None]:
+        return locked(self._file.with_name(f"fold-{fold}.lock"), 0, f"this fold in {self._run}")
 
-        `cases` has a digest for each. Work saved for anything else is refused or, with `overwrite`, dropped.
-        """
-        if any(self.folder.glob("fold-*")) and self.exists():
-            before = json.loads(self._request.read_bytes())
-            changes = [
-                f"{kind} {some(names)}"
-                for kind, old, new in (
-                    ("the cases", before["cases"], cases),
-                    ("the settings", before["settings"], settings),
-                )
-                if (names := sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name)))
-            ]
-            if not changes:
-                return True
-            if not overwrite:
-                raise InputError(
-                    f"{self.folder.parent} holds an unfinished run, and {' and '.join(changes)} have changed since. "
-                    "Change them back to resume it, or start again with --overwrite."
-                )
+    def begin(self, overwrite: bool) -> None:
+        """Work that was saved for another request is refused or, with `overwrite`, dropped."""
+        if self.is_current():
+            return
+        if self._file.is_file() and any(self._file.parent.glob("fold-*.safetensors")) and not overwrite:
+            before = json.loads(self._file.read_bytes())
+            changes = []
+            for kind, new in self._request.items():
+                if names := sorted(name for name in new | before[kind] if new.get(name) != before[kind].get(name)):
+                    changes.append(f"the {kind} {some(names)}")
+            raise InputError(
+                f"{self._run} holds an unfinished run, and {' and '.join(changes)} have changed since. "
+                "Change them back to resume it, or start again with --overwrite."
+            )
         self.discard()
-        write_text(self._request, json.dumps({"settings": settings, "cases": cases}))
-        return False
+        write_text(self._file, self._text)
 
     def discard(self) -> None:
         # The request goes first, so that a kill in between leaves nothing that looks resumable.
-        self._request.unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self._file.unlink(missing_ok=True)
+        shutil.rmtree(self._file.parent, ignore_errors=True)

@@ -1,0 +1,93 @@
+"""From a table to a cross-validated model and its report."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from voxwise.api.train.finish import finish
+from voxwise.api.train.job import Job, prepare
+from voxwise.core.errors import InputError, some
+from voxwise.core.progress import say, track
+from voxwise.core.recipe import Recipe
+from voxwise.inference.device import choose_device, describe_hardware
+from voxwise.inference.member import Member
+from voxwise.io.run import Run, claim
+from voxwise.io.unfinished import Unfinished
+from voxwise.training.checkpoint import Checkpoint, History
+from voxwise.training.loop import fit, total_epochs
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    fold: int | str | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    cache: str | Path | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains on `data` and writes the run to the folder `out`.
+
+    `settings` are the fields of `Recipe`, and outrank those of the named `recipe`. Bad input raises `InputError`
+    before any training. Called again after an interruption, it resumes. With `fold` it trains that fold alone,
+    and the call that finishes the last one completes the run.
+    """
+    started, out = time.perf_counter(), Path(out)
+    chosen, hardware = Recipe.read(recipe, **settings), choose_device(device)
+    # A whole run holds its folder throughout. One fold holds it only to begin and to end, so that others can too.
+    with ExitStack() as folder:
+        if fold is None:
+            folder.enter_context(claim(out, overwrite))
+        job = prepare(data, chosen, cache)
+        every = range(len(job.splits.names))
+        if fold is not None and str(fold) not in job.splits.names:
+            raise InputError(f"There is no fold {fold}. The folds are {some(job.splits.names)}.")
+        own = every if fold is None else [job.splits.names.index(str(fold))]
+
+        unfinished = Unfinished(out, job.settings(), job.case_digests())
+        with ExitStack() as folds:
+            with ExitStack() if fold is None else claim(out, overwrite, wait=True):
+                unfinished.begin(overwrite)
+                for index in own:
+                    folds.enter_context(unfinished.hold(index))
+            fitted = _fit(job, own, hardware, unfinished)
+
+        if fold is not None:
+            folder.enter_context(claim(out, overwrite=True, wait=True))
+            if not unfinished.is_current():
+                say(f"Fold {fold} is done. Another process has completed, or replaced, this run.")
+                return Run(out)
+            if waiting := [job.splits.names[index] for index in every if _epochs_left(job, index, unfinished)]:
+                say(f"Fold {fold} is done. The run will be completed by the last of the folds {some(waiting)}.")
+                return Run(out)
+            fitted = _fit(job, every, hardware, unfinished)
+        finish(job, fitted, out, describe_hardware(hardware), minutes=(time.perf_counter() - started) / 60)
+        unfinished.discard()
+    return Run(out)
+
+
+def _epochs_left(job: Job, fold: int, unfinished: Unfinished) -> int:
+    return total_epochs(job.recipe) - Checkpoint(unfinished.checkpoint(fold)).epochs_done()
+
+
+def _fit(job: Job, folds: Sequence[int], device: torch.device, unfinished: Unfinished) -> list[tuple[Member, History]]:
+    """Trains what is left of these folds; a finished one is only loaded."""
+    recipe, fitted = job.recipe, []
+    left = {index: _epochs_left(job, index, unfinished) for index in folds}
+    if any(left.values()):
+        verb = "Training" if min(left.values()) == total_epochs(recipe) else "Resuming the training of"
+        say(f"{verb} {recipe.model} for {recipe.epochs} epochs on {describe_hardware(device)}.")
+    with track("Training", sum(job.fold(index).steps(recipe) * epochs for index, epochs in left.items())) as advance:
+        for index in folds:
+            initialise = partial(job.transfer.apply, fold=index) if job.transfer else None
+            fitted.append(
+                fit(job.fold(index), recipe, device, Checkpoint(unfinished.checkpoint(index)), advance, initialise)
+            )
+    return fitted

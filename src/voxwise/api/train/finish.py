@@ -1,0 +1,102 @@
+"""From the folds' networks to a finished run: calibration, the baseline, the saved model and the report."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from voxwise.api.report import report
+from voxwise.api.results import cohort_table, write_results
+from voxwise.api.train.job import Job
+from voxwise.core.files import write_text
+from voxwise.core.recipe import Architecture, Preparation
+from voxwise.data.audit import Audit
+from voxwise.data.features import baseline_features, uniform_region
+from voxwise.data.splits import Splits
+from voxwise.evaluation import methods
+from voxwise.evaluation.baseline import Baseline
+from voxwise.inference.ensemble import Card, Ensemble
+from voxwise.inference.familiar import Familiar
+from voxwise.inference.member import Member
+from voxwise.io.run import Run, staged
+from voxwise.io.submissions import write_medmnist_results
+from voxwise.nets import catalogue
+from voxwise.training.checkpoint import History
+from voxwise.training.scoring import calibrate
+
+
+def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: str, minutes: float) -> None:
+    recipe, checked, splits, labels = job.recipe, job.checked, job.splits, job.labels
+    members = [member for member, _ in fitted]
+    logits = _held_out_logits(
+        splits, len(job.classes), lambda fold, cases: members[fold].logits(job.crops, checked.rows[cases])
+    )
+    calibration, scores = calibrate(logits, labels, splits.split, splits.fold, recipe)
+    baseline, logits = _baseline(checked, labels, splits)
+    baseline_calibration, baseline_scores = calibrate(logits, labels, splits.split, splits.fold, recipe)
+    learned = [facts for facts, split in zip(checked.facts, splits.split, strict=True) if split != "test"]
+    card = Card(
+        voxwise=version("voxwise"),
+        classes=job.classes,
+        architecture=recipe.part(Architecture),
+        preparation=recipe.part(Preparation),
+        calibration=calibration,
+        baseline=baseline,
+        baseline_calibration=baseline_calibration,
+        familiar=Familiar.of(learned, shared_scale=recipe.intensity in ("cohort", "fixed")),
+        synthetic=checked.cohort.synthetic,
+        scans=_learned_scans(checked, splits, job.transfer.source if job.transfer else None),
+    )
+    model = Ensemble(card, members)
+    cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
+    record = {
+        "init": job.inherited,
+        "parameters": catalogue.parameter_count(members[0]),
+        "hardware": hardware,
+        "torch": torch.__version__,
+        "minutes": minutes,
+        "history": [history for _, history in fitted],
+    }
+    with staged(out) as folder:
+        model.save(folder / "model")
+        write_text(folder / "recipe.toml", recipe.to_toml())
+        write_results(folder, checked, cohort, job.classes, scores, baseline_scores, job.warnings, **record)
+        if checked.cohort.benchmark:
+            write_medmnist_results(Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name)
+    text = methods.preparation(recipe), methods.training(recipe, record), methods.validation(recipe, set(splits.split))
+    report(Run(out), model, checked, " ".join(text))
+
+
+def _held_out_logits(splits: Splits, classes: int, score: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+    """A cv case by the fold that held it out, a val or test case by all; zeros for a case that only trained."""
+    logits = np.zeros((len(splits.split), classes))
+    apart = np.isin(splits.split, ["val", "test"])
+    for fold in range(len(splits.names)):
+        for cases, share in ((splits.fold == fold, 1), (apart, 1 / len(splits.names))):
+            if cases.any():
+                logits[cases] += share * score(fold, cases)
+    return logits
+
+
+def _baseline(checked: Audit, labels: np.ndarray, splits: Splits) -> tuple[Baseline, np.ndarray]:
+    """The baseline fitted on all training cases, and its held-out logits on the network's folds."""
+    region = uniform_region(checked)
+    features = baseline_features(checked, region)
+
+    def fitted(rows: np.ndarray) -> Baseline:
+        return Baseline.fit(region, features[rows], labels[rows])
+
+    logits = _held_out_logits(
+        splits, len(checked.classes), lambda fold, cases: fitted(splits.rows(fold)[0]).logits(features[cases])
+    )
+    return fitted(np.isin(splits.split, ["train", "cv"])), logits
+
+
+def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> dict[str, int | None]:
+    held_out_by: dict[str, int | None] = dict.fromkeys(source.card.scans if source else ())
+    for facts, split, fold in zip(checked.facts, splits.split, splits.fold, strict=True):
+        for digest in facts.digests if split != "test" else ():
+            held_out_by[digest] = int(fold) if split == "cv" else None
+    return dict(sorted(held_out_by.items()))
