@@ -49,7 +49,7 @@ def plain_step(network, x, labels):
 def tuned_step(network, x, labels):
     schedule = Schedule(learning_rate=1e-3)
     stepper = Stepper(Objective(network, schedule, 1, 0), schedule, torch.device("cpu"))
-    return lambda: stepper(0.5, (x, torch.ones(x.shape[:2], dtype=torch.bool), None), labels, None)
+    return lambda: stepper(0.5, (x, torch.ones(x.shape[:2], dtype=torch.bool), torch.zeros(len(x), 0)), labels, None)
 
 
 def serve(way, name, pipe):

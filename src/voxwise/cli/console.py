@@ -1,5 +1,6 @@
 """Messages and progress: a bar on a terminal, plain lines when redirected."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 def show(message: object, error: bool = False) -> None:
     """Control characters are dropped, so that a case's name cannot drive the terminal."""
+    if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ and not error:
+        return  # under torchrun, the first process speaks for all
     text = "".join(char for char in str(message) if char.isprintable() or char == "\n")
     print(text, file=sys.stderr if error else sys.stdout, flush=True)
 
@@ -32,7 +35,7 @@ class Terminal(Listener):
 
     @contextmanager
     def track(self, work: str, steps: int) -> Iterator[Advance]:
-        if not sys.stdout.isatty():
+        if not sys.stdout.isatty() or "WORLD_SIZE" in os.environ:
             yield _plain_lines(work, steps)
             return
         from rich import progress

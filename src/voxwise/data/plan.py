@@ -98,9 +98,10 @@ def plan_intensity(recipe: Recipe, modalities: Sequence[str]) -> Recipe:
     return recipe.filled(intensity="zscore" if recipe.modality == "mr" else "cohort")
 
 
-def plan_schedule(recipe: Recipe, cases_per_fold: int) -> Recipe:
+def plan_schedule(recipe: Recipe, cases_per_fold: int, processes: int) -> Recipe:
     """Resolves batch and epochs from counts alone, never from a clock, so that a seed fixes the result."""
     batch = 16 if cases_per_fold >= 256 else 8 if cases_per_fold >= 32 else 4
+    batch = processes * max(math.ceil(batch / processes), 2)
     # A single model can be given the time that five folds would share.
     cases_shown, most = (100_000, 80) if recipe.folds == 1 else (16_000, 40)
     if recipe.model != "auto":  # every other network costs several times as much a case

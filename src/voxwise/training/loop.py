@@ -15,6 +15,7 @@ from voxwise.core.recipe import Architecture, Preparation, Recipe
 from voxwise.evaluation.metrics import auc
 from voxwise.inference.device import place
 from voxwise.inference.member import Member
+from voxwise.training import team
 from voxwise.training.augment import Augmenter
 from voxwise.training.checkpoint import Checkpoint, History, Tensors, moments, restore_moments
 from voxwise.training.objectives import Objective
@@ -82,6 +83,8 @@ def fit(
             random = np.random.default_rng([recipe.seed, fold.index, objective is pretraining, epoch])
             loss = _epoch(member, step, fold, recipe, random, (epoch, len(epochs)), advance)
             position.epochs += 1
+            if team.rank():
+                continue  # the first process alone scores and saves
             if objective is supervised:
                 position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(member, fold, recipe, epoch + 1))
                 score = position.history[-1].get("held_out_auc")
@@ -119,7 +122,7 @@ def _epoch(
         labels = torch.from_numpy(fold.labels[rows]).to(voxels.device)
         losses.append(step((at[0] * steps + index + 0.5) / (at[1] * steps), batch, labels, random))
         advance()
-    loss = torch.stack(losses).mean().item()
+    loss = team.gathered(torch.stack(losses)).mean().item()
     if not math.isfinite(loss):
         raise InputError(f"The loss stopped being finite in epoch {at[0] + 1}. Try a lower --learning-rate.")
     return loss

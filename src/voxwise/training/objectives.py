@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from voxwise.core.recipe import Schedule
 from voxwise.inference.member import Batch
 from voxwise.nets.classifier import Classifier
+from voxwise.training import team
 
 
 def shuffle_slices(voxels: Tensor, random: np.random.Generator) -> Tensor:
@@ -31,7 +32,10 @@ def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float)
 
 
 class Objective(nn.Module):
-    """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL."""
+    """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL.
+
+    In a team each process runs its share of the batch, and CcCL's negatives come from all of them.
+    """
 
     def __init__(self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float) -> None:
         super().__init__()
@@ -43,18 +47,19 @@ class Objective(nn.Module):
             self.projection = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64))
 
     def forward(self, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
-        voxels, present, measurements = batch
+        voxels, present, measurements = map(team.share, batch)
         if self.contrastive:
-            voxels, present = torch.cat([voxels, shuffle_slices(voxels, random)]), present.repeat(2, 1)
+            voxels = torch.cat([voxels, team.share(shuffle_slices(batch[0], random))])
+            present = present.repeat(2, 1)
         embedding = self.network.embed(self.network.encode(voxels, present), present)
         loss = embedding.new_zeros((), dtype=torch.float32)
         if self.supervised:
-            logits = self.network.head(embedding[: len(labels)], measurements)
+            logits = self.network.head(embedding[: len(measurements)], measurements)
             loss = loss + self.supervised * F.cross_entropy(
-                logits, labels, label_smoothing=self.schedule.label_smoothing
+                logits, team.share(labels), label_smoothing=self.schedule.label_smoothing
             )
         if self.contrastive:
             with torch.autocast(voxels.device.type, enabled=False):
-                z, z_positive = self.projection(embedding.float()).chunk(2)
+                z, z_positive = map(team.gathered, self.projection(embedding.float()).chunk(2))
                 loss = loss + self.contrastive * cccl_loss(z, z_positive, labels, self.schedule.cccl_temperature)
         return loss

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from voxwise.core.recipe import Schedule
 from voxwise.inference.device import has_bf16, place
+from voxwise.training import team
 
 
 def learning_rate(schedule: Schedule, progress: float) -> float:
@@ -39,6 +40,9 @@ class Stepper:
         place(objective, device)
         if device.type == "cpu":
             keep_freed_memory()
+        if team.size() > 1:
+            # Pre-training leaves the head unused, as an absent phase does its backbone.
+            objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         self.objective, self.schedule, self.device = objective, schedule, device
         self.bf16 = has_bf16(device)
         self.parameters = list(objective.parameters())

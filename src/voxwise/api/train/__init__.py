@@ -1,7 +1,7 @@
 """From a table to a cross-validated model and its report."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from voxwise.inference.device import choose_device, describe_hardware
 from voxwise.inference.member import Member
 from voxwise.io.run import Run, claim
 from voxwise.io.unfinished import Unfinished
+from voxwise.training import team
 from voxwise.training.checkpoint import Checkpoint, History
 from voxwise.training.loop import fit, total_epochs
 
@@ -39,38 +40,62 @@ def train(
     before any training. Called again after an interruption, it resumes. With `fold` it trains that fold alone,
     and the call that finishes the last one completes the run.
     """
-    started, out = time.perf_counter(), Path(out)
-    chosen, hardware = Recipe.read(recipe, **settings), choose_device(device)
+    chosen = Recipe.read(recipe, **settings)
+    with team.joined(choose_device(device)) as hardware:
+        job = partial(prepare, data, chosen, cache)
+        if team.rank():
+            _follow(job(), Path(out), fold, hardware)
+        else:
+            _lead(job, Path(out), fold, hardware, overwrite)
+        team.wait()
+    return Run(Path(out))
+
+
+def _lead(
+    prepared: Callable[[], Job], out: Path, fold: int | str | None, hardware: torch.device, overwrite: bool
+) -> None:
+    started = time.perf_counter()
     # A whole run holds its folder throughout. One fold holds it only to begin and to end, so that others can too.
     with ExitStack() as folder:
         if fold is None:
             folder.enter_context(claim(out, overwrite))
-        job = prepare(data, chosen, cache)
-        every = range(len(job.splits.names))
-        if fold is not None and str(fold) not in job.splits.names:
-            raise InputError(f"There is no fold {fold}. The folds are {some(job.splits.names)}.")
-        own = every if fold is None else [job.splits.names.index(str(fold))]
-
+        job = prepared()
+        every, own = _folds(job, None), _folds(job, fold)
         unfinished = Unfinished(out, job.settings(), job.case_digests())
         with ExitStack() as folds:
             with ExitStack() if fold is None else claim(out, overwrite, wait=True):
                 unfinished.begin(overwrite)
                 for index in own:
                     folds.enter_context(unfinished.hold(index))
+            team.wait()
             fitted = _fit(job, own, hardware, unfinished)
+            team.wait()
 
         if fold is not None:
             folder.enter_context(claim(out, overwrite=True, wait=True))
             if not unfinished.is_current():
                 say(f"Fold {fold} is done. Another process has completed, or replaced, this run.")
-                return Run(out)
+                return
             if waiting := [job.splits.names[index] for index in every if _epochs_left(job, index, unfinished)]:
                 say(f"Fold {fold} is done. The run will be completed by the last of the folds {some(waiting)}.")
-                return Run(out)
+                return
             fitted = _fit(job, every, hardware, unfinished)
         finish(job, fitted, out, describe_hardware(hardware), minutes=(time.perf_counter() - started) / 60)
         unfinished.discard()
-    return Run(out)
+
+
+def _follow(job: Job, out: Path, fold: int | str | None, hardware: torch.device) -> None:
+    """Any process of a team but the first: it takes its share of each batch, and writes nothing."""
+    team.wait()
+    _fit(job, _folds(job, fold), hardware, Unfinished(out, job.settings(), job.case_digests()))
+    team.wait()
+
+
+def _folds(job: Job, name: int | str | None) -> Sequence[int]:
+    names = job.splits.names
+    if name is not None and str(name) not in names:
+        raise InputError(f"There is no fold {name}. The folds are {some(names)}.")
+    return range(len(names)) if name is None else [names.index(str(name))]
 
 
 def _epochs_left(job: Job, fold: int, unfinished: Unfinished) -> int:

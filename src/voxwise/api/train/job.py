@@ -25,6 +25,7 @@ from voxwise.inference.ensemble import Ensemble
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
 from voxwise.nets import catalogue
+from voxwise.training import team
 from voxwise.training.loop import Fold
 from voxwise.training.transfer import Transfer, backbone_name, check_same_backbone
 
@@ -117,7 +118,10 @@ def _with_schedule(checked: Audit, splits: Splits, classes: Sequence[str]) -> Re
     if (recipe.sensitivity or recipe.threshold == "youden") and not {"cv", "val"} & set(splits.split):
         raise InputError("An operating point is fitted on held-out cases. Use several folds, or mark val rows.")
     recipe = recipe.filled(folds=len(splits.names), positive=classes[1] if len(classes) == 2 else None)
-    return plan_schedule(recipe, len(splits.rows(0)[0]))
+    recipe = plan_schedule(recipe, len(splits.rows(0)[0]), team.size())
+    if recipe.batch and (recipe.batch % team.size() or recipe.batch < 2 * team.size()):
+        raise InputError(f"{team.size()} processes need a --batch that gives each the same two or more cases.")
+    return recipe
 
 
 def _announce(checked: Audit, splits: Splits, warnings: list[Caution]) -> None:
