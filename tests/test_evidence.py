@@ -107,6 +107,14 @@ def test_removing_the_phase_that_carries_the_class_matters_most(run, cohort, tmp
     assert float(falls["late"]) > 0.2 > float(falls["early"])
 
 
+def test_hiding_a_phase_equals_predicting_without_it(run, external, tmp_path):
+    one = edited(external, tmp_path / "one.csv", lambda rows: rows[:1])
+    blank = edited(external, tmp_path / "blank.csv", lambda rows: rows[:1].assign(image_late=""))
+    both, without = (voxwise.load(run).predict(table)["p_dark"][0] for table in (one, blank))
+    change = voxwise.explain(run, one, tmp_path / "out", target="dark")["change_without_late"][0]
+    assert change == pytest.approx(without - both, abs=1e-5)
+
+
 def test_the_heat_map_peaks_on_a_planted_lesion_unless_the_weights_are_random(tmp_path):
     random, shape, rows = np.random.default_rng(0), (32, 32, 32), ["label,image"]
     straight = np.diag([2.0, 2, 2, 1])

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import platformdirs
+import safetensors.numpy
 
 from voxwise.core.files import atomic
 
 # Raise this with any change to what a case's arrays would be.
-_REVISION = 2
+_REVISION = 1
 
 Entry = tuple[dict[str, np.ndarray], dict[str, Any]]  # arrays, and facts that JSON can hold
 
@@ -34,19 +34,17 @@ class Cache:
         if self.folder is None:
             return make()
         name = hashlib.sha256(repr((_REVISION, inputs())).encode()).hexdigest()[:32]
-        path = self.folder / "crops" / name[:2] / f"{name}.npz"
+        # Not .npz: NumPy parses its headers with `ast`, which in Python 3.11 fails when two threads do it at once.
+        path = self.folder / "crops" / name[:2] / f"{name}.safetensors"
         try:
-            with np.load(path) as stored:
-                arrays = dict(stored)
+            arrays = safetensors.numpy.load(path.read_bytes())
             return arrays, json.loads(arrays.pop("facts").tobytes())
-        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile):
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError):
             pass  # not there yet, or damaged: either way it is made again
         arrays, facts = make()
+        stored = arrays | {"facts": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
         with atomic(path) as scratch:
-            np.savez(
-                scratch,
-                facts=np.frombuffer(json.dumps(facts).encode(), np.uint8),
-                allow_pickle=False,
-                **arrays,
+            scratch.write_bytes(
+                safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in stored.items()})
             )
         return arrays, facts

@@ -1,7 +1,7 @@
 """Why a model said what it said about one case: Grad-CAM, and each phase's effect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -85,8 +85,23 @@ def logits_without_each_phase(members: Sequence[Member], case: Crops) -> np.ndar
     phases = case.present.shape[1]
     present = case.present & ~np.eye(phases + 1, phases, -1, dtype=bool)
     possible = np.append(True, case.present[0] & (case.present.sum() > 1))
-    variants = replace(case.take(np.zeros(phases + 1, int)), present=present)
-    found = np.mean([member.logits(variants, np.flatnonzero(possible)) for member in members], axis=0)
+    found = np.mean([_logits_with(member, case, present[possible]) for member in members], axis=0)
     logits = np.full((phases + 1, found.shape[1]), np.nan)
     logits[possible] = found
     return logits
+
+
+@torch.no_grad()
+def _logits_with(member: Member, case: Crops, subsets: np.ndarray) -> np.ndarray:
+    """One case's logits with each subset of its phases. A phase that has its own pass is encoded only once."""
+    network = member.eval().network
+    voxels, present, measurements = member.inputs(case)
+    voxels, logits = centre(voxels, member.shape), []
+    apart = None if network.fusion == "channels" else network.encode(voxels, present)
+    for subset in torch.from_numpy(subsets).to(present.device).split(1):
+        if apart is None:
+            features = network.encode(voxels, subset)
+        else:
+            features = tuple(maps * subset[..., None, None, None, None] for maps in apart)
+        logits.append(network.head(network.embed(features, subset), measurements))
+    return torch.cat(logits).double().cpu().numpy()
