@@ -8,7 +8,7 @@ import numpy as np
 
 from voxwise.api.report import report
 from voxwise.api.results import Scores, announce_exclusions, cohort_table, write_results
-from voxwise.core.cohort import Cohort
+from voxwise.core.cohort import Cohort, uniform_region
 from voxwise.core.errors import InputError, Problem, refusal, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns, Recipe
@@ -16,7 +16,7 @@ from voxwise.data.audit import Audit, audit
 from voxwise.data.cache import cache_folder
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.confounds import warnings_about
-from voxwise.data.features import baseline_features, uniform_region
+from voxwise.data.features import baseline_features
 from voxwise.evaluation import methods
 from voxwise.evaluation.calibration import Calibration
 from voxwise.inference.device import choose_device
@@ -56,7 +56,7 @@ def evaluate(
         announce_exclusions(checked)
 
         baseline = None
-        if card.baseline.region in ("none", uniform_region(checked)):
+        if card.baseline.region in ("none", uniform_region(checked.cases)):
             baseline = _scores(
                 card.baseline.logits(baseline_features(checked, card.baseline.region)),
                 card.baseline_calibration,

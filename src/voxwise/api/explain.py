@@ -132,15 +132,10 @@ def _write_maps(folder: Path, case: Case, item: _Explained) -> None:
         index, grid = (item.settings.phases or []).index(phase), open_scan(source).grid
         # A viewer places the scan by its own header, whatever spacing the table states.
         in_header = Source(source.path, tuple(pair for pair in source.selectors if pair[0] != "spacing"))
+        header_affine, crop_affine = open_scan(in_header).affine, _input_grid(item, phase).affine
         for place, heat in maps.items():
-            painted = paint(Scan.of(heat[index], _input_grid(item, phase).affine), grid)
-            write_nifti(
-                place / f"{file_name(phase)}.nii.gz",
-                painted,
-                open_scan(in_header).affine,
-                "Grad-CAM",
-                slope=1 / 255,
-            )
+            painted = paint(Scan.of(heat[index], crop_affine), grid)
+            write_nifti(place / f"{file_name(phase)}.nii.gz", painted, header_affine, "Grad-CAM", slope=1 / 255)
 
 
 def _same_slice(own: _Explained, depth: int, other: _Explained) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
@@ -92,6 +93,15 @@ class Case:
 
     def problem(self, cause: object) -> Problem:
         return Problem(self.row, self.name, str(cause))
+
+
+def uniform_region(cases: Iterable[Case]) -> str:
+    """`mask` or `box` where every case has that kind, else `none`.
+
+    People segment the interesting cases, so a measurement that only some rows have would leak the label.
+    """
+    kinds = {case.region_kind for case in cases}
+    return kinds.pop() if kinds in ({"mask"}, {"box"}) else "none"
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,6 @@ import numpy as np
 from voxwise.data.audit import Audit
 
 
-def uniform_region(checked: Audit) -> str:
-    """`mask` or `box` where every case has that kind, else `none`: the kind of region must not reach a model."""
-    kinds = {case.region_kind for case in checked.cases}
-    return kinds.pop() if kinds in ({"mask"}, {"box"}) else "none"
-
-
 def baseline_features(checked: Audit, region: str) -> np.ndarray:
     """(N, F), with NaN for an absent phase. Means are in the mask or, without one, in a sphere at the centre."""
     # MR has no units, so a lesion's mean is taken against its surroundings.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voxwise.core.cohort import Case, Cohort
+from voxwise.core.cohort import Case, Cohort, uniform_region
 from voxwise.core.errors import InputError
 from voxwise.core.grid import as_shape
 from voxwise.core.recipe import Recipe
@@ -40,8 +40,7 @@ def survey(case: Case, files: Files) -> Survey:
 def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys: Sequence[Survey]) -> Recipe:
     """Resolves the region, measurements, crop and augmentation."""
     kinds = {case.region_kind for case in cases} - {"whole"}
-    # People segment the interesting cases, so a measurement that only some rows have would leak the label.
-    uniform = next(iter(kinds)) if kinds in ({"mask"}, {"box"}) else "none"
+    uniform = uniform_region(case for case in cases if case.regions)
     recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=uniform)
     if recipe.measurements == "box" and "mask" in kinds and "box" in kinds:
         raise InputError(

@@ -10,10 +10,11 @@ import torch
 from voxwise.api.report import report
 from voxwise.api.results import cohort_table, write_results
 from voxwise.api.train.job import Job
+from voxwise.core.cohort import uniform_region
 from voxwise.core.files import write_text
 from voxwise.core.recipe import Architecture, Preparation
 from voxwise.data.audit import Audit
-from voxwise.data.features import baseline_features, uniform_region
+from voxwise.data.features import baseline_features
 from voxwise.data.splits import Splits
 from voxwise.evaluation import methods
 from voxwise.evaluation.baseline import Baseline
@@ -82,7 +83,7 @@ def _held_out_logits(splits: Splits, classes: int, score: Callable[[int, np.ndar
 
 def _baseline(checked: Audit, labels: np.ndarray, splits: Splits) -> tuple[Baseline, np.ndarray]:
     """The baseline fitted on all training cases, and its held-out logits on the network's folds."""
-    region = uniform_region(checked)
+    region = uniform_region(checked.cases)
     features = baseline_features(checked, region)
 
     def fitted(rows: np.ndarray) -> Baseline:
