@@ -7,7 +7,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 --editable '.[dev,export]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt torch==2.13.0 --editable '.[dev,export,pretrained]'
 	touch $@
 
 demo: setup
@@ -22,7 +22,8 @@ test: setup
 
 bench: setup
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[bench]'
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/memory.py
-	$(BIN)/python benchmarks/crops.py
-	$(BIN)/python benchmarks/report.py
+	for name in steps catalogue augmentation crops scaling memory report; do $(BIN)/python benchmarks/$$name.py || exit; done
+ifdef LESIONS
+	$(BIN)/python benchmarks/training.py $(LESIONS)
+	$(BIN)/python benchmarks/prediction.py $(LESIONS)
+endif

@@ -27,8 +27,9 @@ def test_with_nothing_to_change_it_gives_the_crop_that_prediction_sees():
 @pytest.mark.parametrize("tilt", [0, 25])
 def test_resampling_equals_scipys(tilt):
     augment = augmenter(flips=True, turns=True, rotation=40, tilt=tilt, zoom=0.2, shift=0.2, warping=1)
-    voxels, transforms = torch.randn(4, 2, 9, 12, 12), augment.transforms(4, np.random.default_rng(0))
-    found = augment.resample(voxels, transforms)
+    voxels, (transforms, axes) = torch.randn(12, 2, 9, 12, 12), augment.transforms(12, np.random.default_rng(0))
+    found = augment.resample(voxels, transforms, axes)
+    assert set(axes) == ({0, 1, 2} if tilt else {0})
     for case, transform in enumerate(transforms):
         offset = transform[:, 3] + (4, 5.5, 5.5) - transform[:, :3] @ (2.5, 3.5, 3.5)
         expected = ndimage.affine_transform(
@@ -39,7 +40,7 @@ def test_resampling_equals_scipys(tilt):
 
 def test_rotations_are_rigid_in_millimetres():
     spacing = np.array([3, 1, 1])
-    for transform in augmenter(rotation=90, tilt=45, warping=1).transforms(10, np.random.default_rng(0)):
+    for transform in augmenter(rotation=90, tilt=45, warping=1).transforms(10, np.random.default_rng(0))[0]:
         in_mm = spacing[:, None] * transform[:, :3] / spacing
         assert np.allclose(in_mm @ in_mm.T, np.eye(3))
 

@@ -12,6 +12,7 @@ import voxwise
 from voxwise.inference.device import place
 from voxwise.nets.catalogue import CATALOGUE, size
 from voxwise.nets.convolution import Conv
+from voxwise.nets.fast_convolution import winograd
 
 TINY = 0.0625
 ODD = (5, 19, 11)
@@ -108,9 +109,10 @@ def test_tuned_path_agrees_with_fp32(name, options, shape):
 
 
 @pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (4, 2), (4, 1), (2, 2), (5, 1), (1, 2), (7, 2)])
-def test_bf16_convolution_is_right_on_shallow_maps(kernel, stride):
+@pytest.mark.parametrize("outputs", [16, 128])
+def test_bf16_convolution_is_right_on_shallow_maps(kernel, stride, outputs):
     torch.manual_seed(0)
-    conv = Conv(16, 16, kernel, stride)
+    conv = Conv(16, outputs, kernel, stride)
     for depth in range(1, 10):
         for plane in ((2, 2), (5, 12), (12, 1)):
             x = torch.randn(2, 16, depth, *plane)
@@ -118,6 +120,37 @@ def test_bf16_convolution_is_right_on_shallow_maps(kernel, stride):
             assert y.shape[2:] == tuple(-(-size // stride) for size in x.shape[2:])
             assert relative_error(tuned_y, y) < 0.02
             assert relative_error(tuned["weight"], plain["weight"]) < 0.02
+
+
+@pytest.mark.parametrize("depth", [2, 6])
+def test_winograds_form_equals_the_direct_convolution_and_so_do_its_gradients(depth):
+    x, weight = (
+        torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 3, depth, 4, 5), (4, 3, 3, 3, 3))
+    )
+    found, expected = winograd(x, weight), F.conv3d(x, weight, padding=1)
+    assert torch.allclose(found, expected)
+    slopes = torch.randn_like(expected)
+    assert all(map(torch.allclose, *(torch.autograd.grad(y, (x, weight), slopes) for y in (found, expected))))
+
+
+@pytest.mark.parametrize("shape", [(2, 28, 29), (3, 28, 28)])
+def test_bf16_convolution_is_right_on_wide_and_large_maps(shape):
+    conv, x = Conv(64, 64), torch.randn(2, 64, *shape)
+    (y, plain), (tuned_y, tuned) = (outputs_and_gradients(conv, x, tuned) for tuned in (False, True))
+    assert max(relative_error(tuned_y, y), relative_error(tuned["weight"], plain["weight"])) < 0.02
+
+
+@pytest.mark.parametrize("kernel", [3, 5, (1, 3, 3)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 4, 3), (7, 14, 14), (14, 28, 56), (3, 112, 112)])
+def test_depthwise_gradients_equal_pytorchs_own_in_float64(kernel, shape):
+    conv, x = Conv(20, 20, kernel, bias=True, groups=20), torch.randn(2, 20, *shape, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = conv(x)
+    expected = F.conv3d(x.double(), conv.weight.double(), conv.bias.double(), padding="same", groups=20)
+    slopes = torch.randn_like(found)
+    ours, theirs = (torch.autograd.grad(y, (x, *conv.parameters()), slopes.to(y)) for y in (found, expected))
+    assert relative_error(found.detach(), expected.detach()) < 0.01
+    assert max(map(relative_error, ours, theirs)) < 1e-4
 
 
 @pytest.mark.parametrize("shape", [(2, 5, 6), (9, 8, 7)])
@@ -169,7 +202,7 @@ def test_multiply_adds_equal_a_count_by_hand():
             (side, inputs, 2 * inputs, 1),
         ]
     expected = sum(side**3 * inputs * outputs * taps for side, inputs, outputs, taps in convolutions) + 256 * 2
-    assert size("auto", 1, 2, (8, 8, 8))[1] == expected
+    assert size("resnet8", 1, 2, (8, 8, 8))[1] == expected
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,18 @@ from voxwise.io.table import read_table
 @pytest.mark.parametrize("name", ["auto", "sdr-former", "cdtransformer"])
 def test_onnxruntime_gives_the_probabilities_that_predict_does(tmp_path, name):
     table = write_cohort(tmp_path, patients=5)
-    measurements = "mask" if name == "auto" else "none"
-    model = voxwise.load(voxwise.train(table, tmp_path / "run", **QUICK, model=name, measurements=measurements))
+    measurements = "contents" if name == "auto" else "none"
+    model = voxwise.load(
+        voxwise.train(
+            table,
+            tmp_path / "run",
+            **QUICK,
+            model=name,
+            measurements=measurements,
+            flip_axes="w",
+            test_flips=name == "auto",
+        )
+    )
     if name != "auto":  # tracing is slow, and one member shows that the network converts
         Ensemble(model.ensemble.card, model.ensemble.members[:1]).save(tmp_path / "run/model")
         model = voxwise.load(tmp_path / "run")

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from phantoms import AFFINE, LPS, QUICK, dicom_slices, phantom, save, save_dicom, world
+from phantoms import AFFINE, QUICK, dicom_slices, phantom, save_dicom, world
+from published import lidc_patient, lld_mmri_tree
 from pydicom.uid import generate_uid
 
 import voxwise
@@ -15,7 +16,7 @@ from voxwise.data.cache import Cache
 from voxwise.data.files import Files
 from voxwise.data.prepare import cut
 from voxwise.io.importers import pacs
-from voxwise.io.importers.lld_mmri import CLASSES, PHASES
+from voxwise.io.importers.lld_mmri import CLASSES
 from voxwise.io.table import read_table
 from voxwise.io.text import read_csv
 
@@ -88,74 +89,6 @@ def test_a_flat_export_gets_a_list_of_files_for_each_series(tmp_path):
     assert voxwise.check(tmp_path / "t.csv", tmp_path).problems["cause"][:2].str.contains("in test and train").all()
 
 
-def official_crop(volume, box):
-    """The challenge's rule, on a (z, y, x) array."""
-    padded = np.pad(volume, ((0, 0), (16, 16), (16, 16)))
-    return padded[
-        max(box["z_min"] - 2, 0) : box["z_max"] + 3,
-        box["y_min"] : box["y_max"] + 32,
-        box["x_min"] : box["x_max"] + 32,
-    ]
-
-
-def lld_mmri_tree(root, layout, patients=("MR-1", "MR22")):
-    """Writes one of the three layouts, and returns each (patient, phase)'s official crop."""
-    random, annotation, crops = np.random.default_rng(0), {}, {}
-    for category, patient in enumerate(patients):
-        for index, phase in enumerate(PHASES):
-            volume = random.integers(5, 900, (9, 44, 44)).astype(np.int16)
-            box = {
-                "x_min": 3 + index,
-                "x_max": 21,
-                "y_min": 18,
-                "y_max": 25 + index,
-                "z_min": index % 4,
-                "z_max": 4 + index % 3,
-            }
-            slices = [
-                box | {"slice_idx": box["z_min"], "x_max": 15},
-                box | {"slice_idx": box["z_max"], "x_min": 12},
-            ]
-            lesion = {
-                "category": 6 * (category % 2),
-                "bbox": {"2D_box": slices, "3D_box": box if index % 2 else None},
-            }
-            annotation.setdefault(patient, []).append(
-                {
-                    "studyUID": "1.2",
-                    "seriesUID": f"1.2.{index}",
-                    "phase": phase,
-                    "pixel_spacing": [0.7, 0.8],
-                    "slice_spacing": 3,
-                }
-                | {"slice_thickness": 6, "origin": [0, 0, 0], "annotation": {"lesion": {"0": lesion}}}
-            )
-            crops[patient, PHASES[phase]] = official_crop(volume, box)
-            name = {
-                "whole": f"images/{patient}/1.2/1.2.{index}",
-                "repack": f"images/{patient}_1_{phase.replace(' ', '')}_0000",
-                "crops": f"classification_dataset/images/{patient}/{phase}",
-            }[layout]
-            save(
-                root / f"{name}.nii.gz",
-                (crops[patient, PHASES[phase]] if layout == "crops" else volume).T,
-                LPS,
-            )
-    file = (
-        root
-        / {
-            "whole": "labels/Annotation.json",
-            "repack": "LLD_MMRI_Annotation.json",
-            "crops": "classification_dataset/labels/labels.txt",
-        }[layout]
-    )
-    file.parent.mkdir(exist_ok=True)
-    file.write_bytes(
-        b"MR-1 0\r\nMR22 6\r\n" if layout == "crops" else json.dumps({"Annotation_info": annotation}).encode()
-    )
-    return crops
-
-
 @pytest.mark.parametrize("layout", ["whole", "repack", "crops"])
 def test_lld_mmri_with_the_recipe_gives_the_official_crop(tmp_path, layout):
     crops = lld_mmri_tree(tmp_path / "data", layout)
@@ -203,42 +136,8 @@ def test_the_challenges_splits_and_json(tmp_path):
     }
 
 
-def lidc_nodule(score, i, j, half, slices=(7, 8)):
-    """A square outline on the pixels just outside a nodule of (2 * half - 1) squared pixels."""
-    side = range(-half, half)
-    ring = (
-        [(s, -half) for s in side]
-        + [(half, s) for s in side]
-        + [(-s, half) for s in side]
-        + [(-half, -s) for s in side]
-    )
-    edge = "".join(f"<edgeMap><xCoord>{i + x}</xCoord><yCoord>{j + y}</yCoord></edgeMap>" for x, y in ring or [(0, 0)])
-    rois = "".join(
-        f"<roi><imageZposition>{100 + 2.5 * k}</imageZposition><inclusion>TRUE</inclusion>{edge}</roi>" for k in slices
-    )
-    traits = f"<characteristics><malignancy>{score}</malignancy></characteristics>" if score else ""
-    return f"<unblindedReadNodule><noduleID>n</noduleID>{traits}{rois}</unblindedReadNodule>"
-
-
 def test_lidc_follows_the_usual_protocol(tmp_path):
-    uid = generate_uid()
-    folder = save_dicom(
-        tmp_path / "LIDC-IDRI/LIDC-IDRI-0001/study/series",
-        dicom_slices(phantom(), PatientID="LIDC-IDRI-0001", SeriesInstanceUID=uid),
-    )
-    sessions = [
-        lidc_nodule((5, 4, 3, 3)[reader], 14, 7, (2, 2, 3, 4)[reader])
-        + lidc_nodule(1, 4, 4, 2) * (reader < 3)
-        + lidc_nodule(5, 4, 15, 2) * (reader < 2)
-        + lidc_nodule(3, 19, 16, 2)
-        + lidc_nodule(0, 10, 17, 0, [2])
-        for reader in range(4)
-    ]
-    body = "".join(f"<readingSession>{session}</readingSession>" for session in sessions)
-    (folder / "069.xml").write_text(
-        f'<LidcReadMessage xmlns="http://www.nih.gov"><ResponseHeader>'
-        f"<SeriesInstanceUid>{uid}</SeriesInstanceUid></ResponseHeader>{body}</LidcReadMessage>"
-    )
+    lidc_patient(tmp_path / "LIDC-IDRI", "LIDC-IDRI-0001")
     table = voxwise.import_lidc(tmp_path / "LIDC-IDRI", tmp_path / "cases.csv")
     assert table[["patient", "label", "malignancy", "readers"]].to_numpy().tolist() == [
         ["LIDC-IDRI-0001", "malignant", "3.5", "4"],

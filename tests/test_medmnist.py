@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from published import write_archive
 from sklearn.metrics import roc_auc_score
 
 import voxwise
@@ -15,15 +16,6 @@ from voxwise.data import medmnist
 from voxwise.data.audit import audit
 
 SMALL = {"width": 0.125, "epochs": 2, "batch": 4}
-
-
-def write_archive(path):
-    random, arrays = np.random.default_rng(0), {}
-    for split in ("train", "val", "test"):
-        arrays[f"{split}_images"] = random.integers(256, size=(8, 6, 7, 8), dtype=np.uint8)
-        arrays[f"{split}_labels"] = (np.arange(8) % 2)[:, None]
-    np.savez_compressed(path, **arrays)
-    return arrays
 
 
 @pytest.fixture
@@ -62,7 +54,7 @@ def test_a_set_is_downloaded_once_and_scored_as_the_official_evaluator_does(serv
         max(epoch["held_out_auc"] for epoch in run.record["history"][0])
     )
     (tmp_path / "served/vesselmnist3d.npz").unlink()
-    assert medmnist.read_cohort(medmnist.download("vessel", tmp_path / "cache")).symmetric
+    assert medmnist.read_cohort(medmnist.download("vessel", tmp_path / "cache")).benchmark == "vesselmnist3d"
 
 
 def test_a_failed_download_says_where_to_put_the_file(server, tmp_path):
@@ -78,10 +70,10 @@ def test_a_failed_download_says_where_to_put_the_file(server, tmp_path):
     assert list((tmp_path / "medmnist").iterdir()) == []
 
 
-def test_any_other_archive_is_taken_as_stored_and_never_flipped(tmp_path):
+def test_any_other_archive_is_taken_as_stored(tmp_path):
     arrays = write_archive(tmp_path / "vesselmnist3d.npz")
     checked = audit(medmnist.read_cohort(tmp_path / "vesselmnist3d.npz"), Recipe(), tmp_path)
-    assert (checked.classes, checked.recipe.flips, checked.recipe.turns) == (("0", "1"), False, False)
+    assert checked.classes == ("0", "1")
     assert np.array_equal(checked.crops.voxels[checked.rows[8:16], 0], arrays["val_images"])
 
 
@@ -102,4 +94,12 @@ def test_an_archive_of_another_form_is_refused(tmp_path, arrays, cause):
 
 def test_an_official_file_is_known_by_its_checksum(shared):
     cohort = medmnist.read_cohort(shared / "medmnist/vesselmnist3d.npz")
-    assert (cohort.classes, cohort.symmetric, len(cohort.cases)) == (("vessel", "aneurysm"), True, 1908)
+    assert (cohort.classes, len(cohort.cases)) == (("vessel", "aneurysm"), 1908)
+
+
+@pytest.mark.parametrize(("levels", "side"), [(2, 32), (3, 40)])
+def test_only_silhouettes_are_coarsened_to_32_voxels(tmp_path, levels, side):
+    images = np.random.default_rng(0).integers(levels, size=(4, 40, 40, 40), dtype=np.uint8)
+    np.savez(tmp_path / "a.npz", train_images=images, train_labels=np.arange(4) % 2)
+    shape = audit(medmnist.read_cohort(tmp_path / "a.npz"), Recipe(), tmp_path).recipe.shape
+    assert shape[0] == shape[2] == pytest.approx(side, abs=1)

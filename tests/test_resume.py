@@ -110,3 +110,13 @@ def test_folds_trained_by_separate_processes_make_the_same_run(tmp_path):
     assert [process.wait() for process in processes] == [0, 0]
     whole = voxwise.train(table, tmp_path / "whole", **settings)
     assert (tmp_path / "run/predictions.csv").read_text() == (whole.path / "predictions.csv").read_text()
+
+
+def test_two_processes_that_fill_one_cache_at_once_both_get_the_right_result(tmp_path):
+    table = write_cohort(tmp_path, patients=16)
+    script = "import sys, torch, voxwise; torch.set_num_threads(1)"
+    script += f"; voxwise.train({str(table)!r}, sys.argv[1], cache='shared', **{QUICK})"
+    processes = [subprocess.Popen([sys.executable, "-c", script, name], cwd=tmp_path) for name in "ab"]
+    assert [process.wait() for process in processes] == [0, 0]
+    alone = voxwise.train(table, tmp_path / "alone", cache=tmp_path / "own", **QUICK).path
+    assert len({(run / "predictions.csv").read_text() for run in (alone, tmp_path / "a", tmp_path / "b")}) == 1

@@ -15,4 +15,5 @@ def test_a_format_1_run_predicts_what_it_did_when_it_was_saved(tmp_path):
     expected = run.predictions.query("split == 'test'")
     found = voxwise.load(run).predict(write_cohort(tmp_path, patients=10))[8:]
     assert found["p_dark"].tolist() == pytest.approx(expected["p_dark"].tolist(), abs=1e-4)
+    assert voxwise.load(run).ensemble.card.architecture.model == "resnet8"
     assert (run.recipe.folds, len(run.cohort), sorted(run.metrics)) == (2, 10, ["cv", "test"])

@@ -4,6 +4,7 @@ import sys
 
 import pandas as pd
 import pytest
+import torch
 from phantoms import QUICK, write_cohort
 
 import voxwise
@@ -14,11 +15,11 @@ def test_two_processes_train_the_model_that_one_does(tmp_path, monkeypatch):
     # ViT has no BatchNorm, whose statistics would be each process's own; and fp32 leaves only the order of sums.
     settings = QUICK | {"model": "vit", "epochs": 3, "cccl": "joint", "learning_rate": 3e-3, "gradient_clip": 0}
     table = write_cohort(tmp_path, patients=12)
-    monkeypatch.setattr("voxwise.training.step.has_bf16", lambda device: False)
+    monkeypatch.setattr("voxwise.training.step.training_precision", lambda device: torch.float32)
     alone = voxwise.train(table, tmp_path / "alone", **settings, device="cpu")
     (tmp_path / "recipe.toml").write_text(Recipe(**settings).to_toml())
     (tmp_path / "fp32.py").write_text(
-        "from voxwise.training import step\nstep.has_bf16 = lambda device: False\n"
+        "import torch\nfrom voxwise.training import step\nstep.training_precision = lambda device: torch.float32\n"
         "from voxwise.cli.main import main\nmain()"
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:

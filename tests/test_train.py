@@ -105,7 +105,7 @@ def test_settings_configure_themselves(run, small, tmp_path):
     assert (recipe.modality, recipe.intensity, recipe.measurements, recipe.flips) == (
         "ct",
         "cohort",
-        "mask",
+        "contents",
         True,
     )
     for path in small.parent.glob("*-[el]*.nii.gz"):

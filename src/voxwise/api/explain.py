@@ -105,10 +105,11 @@ def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Expla
     probabilities = card.calibration.probabilities(logits_without_each_phase(members, crops))
     predicted = int(card.calibration.decide(probabilities[:1])[0])
     index = predicted if target is None else list(map(label_key, model.classes)).index(label_key(target))
+    fold = ensemble.members.index(members[0]) // card.repeats
     row: dict[str, Any] = {
         "predicted": model.classes[predicted],
         "explained": model.classes[index],
-        "by": "all folds" if len(members) == len(ensemble.members) else f"fold {ensemble.members.index(members[0])}",
+        "by": "all folds" if members == ensemble.members else f"fold {fold}",
     }
     row |= {f"p_{name}": value for name, value in zip(model.classes, probabilities[0], strict=True)}
     weights = [own for member in members if (own := member.phase_weights(crops)) is not None]

@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 
 from voxwise.api.outputs import check_output
-from voxwise.core.crops import MEASUREMENT_COUNT
 from voxwise.core.files import atomic
 from voxwise.core.recipe import Recipe
 from voxwise.evaluation import methods
@@ -42,10 +41,12 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
         ),
         "present": "bool (batch, phase): false for a phase that was not acquired.",
     }
-    if count := MEASUREMENT_COUNT[str(settings.measurements)]:
-        volume = ", then the mask's volume in cubic mm" * (settings.measurements == "mask")
+    if settings.measurements != "none":
+        volume = ", then the mask's volume in cubic mm" * (settings.measured_region == "mask")
+        contents = " Then, for each phase, the mean, standard deviation and maximum of the crop's values in the mask."
         inputs["measurements"] = (
-            f"float32 (batch, {count}): log(1 + x) of the bounding box's edges in mm, shortest first{volume}."
+            f"float32 (batch, {model.members[0].sizes.shape[1]}): log(1 + x) of the bounding box's edges in mm, "
+            f"shortest first{volume}.{contents * (settings.measurements == 'contents')}"
         )
     write_json(
         description,

@@ -40,7 +40,7 @@ class Model:
 
         `columns` are the fields of `Columns`; without `data`, `image=...` gives one case. A row that cannot be read
         has an `error` and no probabilities. `unusual` says how a case is unlike the training cases. `disagreement`
-        is the standard deviation of the folds' probabilities for the predicted class.
+        is the standard deviation of the networks' probabilities for the predicted class.
         """
         card = self.ensemble.card
         cohort = open_cohort(data, Columns.checked(**columns), card.preparation, labelled=False)

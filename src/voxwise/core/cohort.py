@@ -115,6 +115,5 @@ class Cohort:
     problems: tuple[Problem, ...] = ()  # rows that cannot be used as they are
     left_out: tuple[Problem, ...] = ()  # rows that are not wanted: no label, or outside --classes
     arrays: bool = False  # bare arrays with a split of their own, not scans with a geometry
-    symmetric: bool = False  # known to keep their class under any flip or turn
     benchmark: str = ""  # the official MedMNIST name, for an official file
     synthetic: bool = False

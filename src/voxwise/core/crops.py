@@ -5,7 +5,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-MEASUREMENT_COUNT = {"none": 0, "box": 3, "mask": 4}
+AXES = "dhw"
+SIZE_COUNT = {"none": 0, "box": 3, "mask": 4, "contents": 4}
+CONTENTS = (np.mean, np.std, np.max)  # of each phase's values in the mask; they follow the sizes
 
 
 Voxels = TypeVar("Voxels", bound=Any)
@@ -19,9 +21,9 @@ def centre(voxels: Voxels, shape: tuple[int, ...]) -> Voxels:
 
 @dataclass(frozen=True)
 class Crops:
-    voxels: np.ndarray  # (N, P, D, H, W) float16, memory-mapped for a cohort
+    voxels: np.ndarray  # (N, P, D, H, W) float16. For a cohort it is memory-mapped, or a tensor on the GPU
     present: np.ndarray  # (N, P) bool
-    measurements: np.ndarray  # (N, M) float32; M may be 0
+    measurements: np.ndarray  # (N, M) float32; M may be 0, and NaN stands for an absent phase
 
     def __len__(self) -> int:
         return len(self.present)

@@ -132,10 +132,14 @@ class Preparation(Settings):
     """One scale fitted to the training cases (CT), each crop by itself (MR: zscore), or a fixed one."""
     intensity_scale: tuple[float, Length] = (0, 1)
     """The offset and divisor of fixed intensities."""
-    measurements: Literal["mask", "box", "none"] | None = None
-    """Give the network the lesion's size. Default: only where every training row has that region."""
+    measurements: Literal["contents", "mask", "box", "none"] | None = None
+    """Use the size of the mask or box; contents adds the intensities in the mask. Default: what every row has."""
     align: bool = True
     """Correct breathing between phases that share a region."""
+
+    @property
+    def measured_region(self) -> str | None:
+        return "mask" if self.measurements == "contents" else self.measurements
 
     @field_validator("phases")
     @classmethod
@@ -177,7 +181,11 @@ class Augmentation(Settings):
     """Random changes to training cases."""
 
     flips: bool | None = None
-    """Mirror along each axis. Default: for lesions, not for whole scans, whose class may be a side."""
+    """Mirror the cases. Default: lesions always, whole scans where the training cases show that it is harmless."""
+    flip_axes: Annotated[str, Field(pattern="^d?h?w?$")] = "dhw"
+    """Which axes are mirrored; w is left to right."""
+    test_flips: bool = True
+    """Predict from the mean over up to four of the mirrored views that were trained on."""
     turns: bool | None = None
     """Swap axes of equal size and spacing: the two in plane, or with tilt all three. Default: as for flips."""
     rotation: Annotated[float, Field(ge=0, le=180)] | None = None
@@ -197,20 +205,30 @@ class Augmentation(Settings):
     phase_dropout: Share = 0.1
     """The chance that each phase is hidden. One always stays."""
 
+    @property
+    def mirrored(self) -> str:
+        return self.flip_axes if self.flips else ""
+
 
 class Schedule(Settings):
     """How the network is fitted and validated."""
 
     init: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
     """Start from this run's weights. It may have other phases and classes."""
+    pretrained: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
+    """2D weights for resnet18, resnet50 or dinov2: hub for the usual ones, a hub model's name, or a folder."""
+    effort: Literal["quick", "standard", "best"] = "standard"
+    """Sets epochs and repeats. quick trains for a third as long; best trains three times as many networks."""
+    repeats: Annotated[int, Field(ge=1, le=100)] | None = None
+    """Networks for each fold, whose logits are averaged."""
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
     """Folds by patient. Default: 5, or one model where the table has val rows."""
     epochs: Size | None = None
     """Passes over the training cases."""
     batch: Annotated[int, Field(ge=2)] | None = None
     """Cases a step."""
-    optimizer: Literal["adamw", "adam"] = "adamw"
-    """adam adds the weight decay to the gradient."""
+    optimizer: Literal["muon", "adamw", "adam"] | None = None
+    """muon orthogonalises the kernels' updates; adam adds the weight decay to the gradient. Default: the model's."""
     learning_rate: Length | None = None
     """The peak learning rate."""
     weight_decay: Amount = 0.05
@@ -219,6 +237,10 @@ class Schedule(Settings):
     """steps: a tenth at half, and again at three quarters, of the epochs."""
     warmup: Share = 0.15
     """The share of training over which the learning rate rises."""
+    balance: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """Draw rare classes more often: 0 not at all, 1 as often as the others. Probabilities keep the true shares."""
+    mixup: Amount = 0.3
+    """Blend pairs of cases and their labels, in shares drawn from Beta(mixup, mixup). 0 turns it off."""
     label_smoothing: Share = 0.0
     """The share of each target that is spread over all classes."""
     gradient_clip: Amount = 1.0

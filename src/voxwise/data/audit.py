@@ -31,7 +31,7 @@ class Audit:
     """`cases`, `facts` and `rows` run in step; `crops` is indexed by `rows`."""
 
     cohort: Cohort
-    recipe: Recipe  # with its preparation and augmentation resolved
+    recipe: Recipe  # with its preparation resolved
     problems: list[Problem]
     cases: list[Case] = field(default_factory=list)
     facts: list[Facts] = field(default_factory=list)
@@ -82,7 +82,7 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     # Training rows go first, so that they alone decide the modality.
     training = [case for case in readable if case.split not in ("val", "test")] or readable
     readable.sort(key=lambda case: case.split in ("val", "test"))
-    recipe = plan.plan_geometry(recipe, cohort, training, [surveys[case.name] for case in training])
+    recipe = plan.plan_geometry(recipe, cohort, training, [surveys[case.name] for case in training], kept)
     cuts = _cuts(readable, recipe, kept, problems)
     voters = list(itertools.islice(cuts, min(_MODALITY_VOTERS, len(training))))
     if not voters:

@@ -19,14 +19,12 @@ ADDRESS = "https://zenodo.org/records/10519652/files/{file}?download=1"
 class Official:
     classes: str
     md5: tuple[str, str]  # at 28 and at 64 voxels
-    symmetric: bool = True
 
 
 OFFICIAL = {
     "organ": Official(
         "liver kidney-right kidney-left femur-right femur-left bladder heart lung-right lung-left spleen pancreas",
         ("a0c5a1ff56af4f155c46d46fbb45a2fe", "58a2205adf14a9d0a189cb06dc78bf10"),
-        symmetric=False,
     ),
     "nodule": Official("benign malignant", ("8755a7e9e05a4d9ce80a24c3e7a256f3", "c47c5b7d457bf6332200d2ea6d64ecd8")),
     "adrenal": Official("normal hyperplasia", ("bbd3c5a5576322bc4cdfea780653b1ce", "17721accfe9fb005146a47d33bc54b2f")),
@@ -55,7 +53,7 @@ def _files() -> dict[str, tuple[str, str, Official]]:
 
 
 def read_cohort(path: Path, phases: Sequence[str] | None = None) -> Cohort:
-    """An official file, known by its checksum, gets its class names and symmetries."""
+    """An official file, known by its checksum, gets its class names."""
     if phases and len(phases) > 1:
         raise InputError(f"{path.name} has one volume a case, but {len(phases)} phases are needed.")
     phase = phases[0] if phases else SINGLE_PHASE
@@ -77,14 +75,12 @@ def read_cohort(path: Path, phases: Sequence[str] | None = None) -> Cohort:
         for split, (_, labels) in splits.items()
         for index, label in enumerate(labels)
     ]
-    symmetric = official is not None and official.symmetric
     return Cohort(
         path.name,
         (phase,),
         tuple(names.values()),
         tuple(cases),
         arrays=True,
-        symmetric=symmetric,
         benchmark=stem,
     )
 

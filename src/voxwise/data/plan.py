@@ -10,11 +10,13 @@ from voxwise.core.cohort import Case, Cohort, uniform_region
 from voxwise.core.errors import InputError
 from voxwise.core.grid import as_shape
 from voxwise.core.recipe import Recipe
-from voxwise.data.cache import Entry
+from voxwise.data.cache import Cache, Entry
 from voxwise.data.files import Files, case_stamp
 
 _POINT_FIELD_MM = 48.0
 _WHOLE_SCAN_VOXELS = 64**3
+# A silhouette has no texture to lose, and coarser voxels that are partly filled show its thickness directly.
+_SILHOUETTE_VOXELS = 32**3
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,27 @@ def survey(case: Case, files: Files) -> Survey:
     return Survey(**files.cache.get(lambda: ("survey", case_stamp(case)), make)[1])
 
 
-def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys: Sequence[Survey]) -> Recipe:
-    """Resolves the region, measurements, crop and augmentation."""
+def is_silhouette(case: Case, files: Files) -> bool:
+    """Whether the scans have only two values each, as segmentations do."""
+
+    def make() -> Entry:
+        arrays = (place.scan.array for place in files.locate(case).values())
+        return {}, {"is": all(((array == array.min()) | (array == array.max())).all() for array in arrays)}
+
+    try:
+        return files.cache.get(lambda: ("silhouette", case_stamp(case)), make)[1]["is"]
+    except InputError:
+        return False  # cutting the case will report the cause
+
+
+def plan_geometry(
+    recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys: Sequence[Survey], cache: Cache
+) -> Recipe:
+    """Resolves the region, measurements and crop."""
     kinds = {case.region_kind for case in cases} - {"whole"}
     uniform = uniform_region(case for case in cases if case.regions)
-    recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=uniform)
+    measured = "contents" if uniform == "mask" else uniform
+    recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=measured)
     if recipe.measurements == "box" and "mask" in kinds and "box" in kinds:
         raise InputError(
             "Some rows have masks and some boxes, whose sizes would tell them apart. Use --measurements none."
@@ -49,7 +67,11 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
 
     native = np.median([item.spacing for item in surveys], axis=0)
     lesions = recipe.region == "lesion"
-    field, spacing = _lesion_field(surveys, native) if lesions else _whole_field(surveys, native)
+    if lesions:
+        field, spacing = _lesion_field(surveys, native)
+    else:
+        silhouettes = all(is_silhouette(case, Files(cache)) for case in cases[:10])
+        field, spacing = _whole_field(surveys, native, _SILHOUETTE_VOXELS if silhouettes else _WHOLE_SCAN_VOXELS)
     if recipe.spacing:
         spacing = np.array(recipe.spacing)
     elif recipe.shape:
@@ -66,12 +88,7 @@ def plan_geometry(recipe: Recipe, cohort: Cohort, cases: Sequence[Case], surveys
     if (np.array(recipe.crop_shape) < shape).any():
         raise InputError(f"crop_shape {recipe.crop_shape} is smaller than shape {recipe.shape}. Set both.")
 
-    free = lesions or cohort.symmetric
-    # Thick slices look different from the side, so they are not tilted, whatever they are resampled to.
-    isotropic = fixed and native.max() < 1.3 * native.min() and spacing.max() < 1.05 * spacing.min()
-    recipe = recipe.filled(flips=free)
-    turning = bool(recipe.flips) and free
-    return recipe.filled(turns=turning, rotation=20 if turning else 10, tilt=20 if turning and isotropic else 0)
+    return recipe
 
 
 def _lesion_field(surveys: Sequence[Survey], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,10 +100,10 @@ def _lesion_field(surveys: Sequence[Survey], native: np.ndarray) -> tuple[np.nda
     return np.full(3, side), np.where(native > 1.7 * step, native, max(step, native.min()))
 
 
-def _whole_field(surveys: Sequence[Survey], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _whole_field(surveys: Sequence[Survey], native: np.ndarray, budget: int) -> tuple[np.ndarray, np.ndarray]:
     """The extent of all but the largest scans, with the finest axes coarsened until it fits the budget."""
     field, spacing = np.percentile([item.extent for item in surveys], 95, axis=0), native
-    while np.prod(field / spacing) > 1.001 * _WHOLE_SCAN_VOXELS:
+    while np.prod(field / spacing) > 1.001 * budget:
         spacing = np.maximum(spacing, spacing.min() * 2 ** (1 / 8))
     return field, spacing
 
@@ -97,14 +114,18 @@ def plan_intensity(recipe: Recipe, modalities: Sequence[str]) -> Recipe:
     return recipe.filled(intensity="zscore" if recipe.modality == "mr" else "cohort")
 
 
-def plan_schedule(recipe: Recipe, cases_per_fold: int, processes: int) -> Recipe:
-    """Resolves batch and epochs from counts alone, never from a clock, so that a seed fixes the result."""
+def plan_schedule(recipe: Recipe, cases_per_fold: int, processes: int, length: float) -> Recipe:
+    """Resolves batch, epochs and repeats from counts alone, never from a clock, so that a seed fixes the result.
+
+    `length` is the model's own factor on the epochs.
+    """
     batch = 16 if cases_per_fold >= 256 else 8 if cases_per_fold >= 32 else 4
     batch = processes * max(math.ceil(batch / processes), 2)
-    # A single model can be given the time that five folds would share.
-    cases_shown, most = (100_000, 80) if recipe.folds == 1 else (16_000, 40)
-    if recipe.model != "auto":  # every other network costs several times as much a case
-        cases_shown //= 2
-    recipe = recipe.filled(batch=batch, epochs=min(max(round(cases_shown / cases_per_fold), 20), most))
+    cases_shown, most = (40_000, 60) if recipe.folds == 1 else (8_000, 40)
+    epochs = length * min(max(cases_shown / cases_per_fold, 20), most) / (3 if recipe.effort == "quick" else 1)
+    # Folds are an ensemble already. Without them, a network as cheap as the default is worth training twice.
+    standard = 2 if recipe.folds == 1 and recipe.model == "auto" else 1
+    repeats = {"quick": 1, "standard": standard, "best": 3 * standard}[recipe.effort]
+    recipe = recipe.filled(batch=batch, epochs=round(epochs), repeats=repeats)
     assert recipe.epochs
     return recipe.filled(cccl_epochs=max(recipe.epochs // 4, 1) if recipe.cccl == "pretrain" else None)

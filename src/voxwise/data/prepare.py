@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxwise.core.cohort import Case
-from voxwise.core.crops import MEASUREMENT_COUNT, Crops
+from voxwise.core.crops import CONTENTS, SIZE_COUNT, Crops
 from voxwise.core.errors import InputError
 from voxwise.core.facts import Facts, PhaseFacts
 from voxwise.core.grid import Grid
@@ -37,8 +37,11 @@ class Cut:
             intensity.scaled(self.voxels[name], settings) if name in self.voxels else blank for name in settings.phases
         ]
         present = [name in self.voxels for name in settings.phases]
-        sizes = self.facts.sizes[: MEASUREMENT_COUNT[settings.measurements]]
-        return Crops(np.stack(voxels)[None], np.array([present]), np.array([sizes], np.float32))
+        measurements = self.facts.sizes[: SIZE_COUNT[settings.measurements]]
+        for name, crop in zip(settings.phases, voxels, strict=True) if settings.measurements == "contents" else ():
+            inside = crop[self.outlines.get(name, False) & ~np.isnan(crop)].astype(np.float32)
+            measurements += [float(measure(inside)) if inside.size else np.nan for measure in CONTENTS]
+        return Crops(np.stack(voxels)[None], np.array([present]), np.array([measurements], np.float32))
 
 
 def cut(case: Case, files: Files, settings: Preparation) -> Cut:
@@ -58,10 +61,10 @@ def _check_region(case: Case, settings: Preparation) -> None:
     kind = case.region_kind
     if settings.region == "lesion" and kind == "whole":
         raise InputError("it has no mask, box or point, and lesions are being classified. Give it one.")
-    if MEASUREMENT_COUNT.get(kind, 0) < MEASUREMENT_COUNT[settings.measurements or "none"]:
+    if SIZE_COUNT.get(kind, 0) < SIZE_COUNT[settings.measurements or "none"]:
         raise InputError(
-            f"it has a {kind}, but the model measures each lesion's {settings.measurements}. "
-            f"Give it a {settings.measurements}, or train with --measurements none."
+            f"it has a {kind}, but the model measures each lesion's {settings.measured_region}. "
+            f"Give it a {settings.measured_region}, or train with --measurements none."
         )
     if settings.crop == "box" and kind == "point":
         raise InputError("it has only a point, but crop = box stretches each lesion's mask or box.")
@@ -116,7 +119,7 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
                 notes,
             )
         )
-    count = MEASUREMENT_COUNT.get(case.region_kind, 0)
+    count = SIZE_COUNT.get(case.region_kind, 0)
     sizes = [place.lesion.measurements()[:count] for place in located.values() if place.lesion]
     stated = next(iter(scans.values())).patient
     person = stated and hashlib.sha256(stated.encode()).hexdigest()[:16]

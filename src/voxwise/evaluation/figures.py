@@ -126,7 +126,7 @@ def confusion_matrix(predictions: Predictions) -> str:
 
 @styled()
 def learning_curves(histories: list[list[dict[str, float]]], measures: dict[str, str], title: str) -> str:
-    """One line for each fold and measure."""
+    """One line for each network and measure."""
     axes = _axes("Epoch", title)
     for (measure, name), colour in zip(measures.items(), COLOURS[2 - len(measures) :], strict=False):
         for fold, history in enumerate(histories):

@@ -36,21 +36,41 @@ def preparation(recipe: Recipe) -> str:
         "Phases that shared a region were aligned by a local translation where that clearly improved the match."
         * aligned,
         scale,
-        f"The size of the lesion's {recipe.measurements} was an additional input." * (recipe.measurements != "none"),
+        f"The size of the lesion's {recipe.measured_region} was an additional input." * (recipe.measurements != "none"),
+        (
+            "The network's logits were averaged with those of a logistic regression on that size and on each phase's "
+            "mean, standard deviation and maximum in the mask."
+        )
+        * (recipe.measurements == "contents"),
     ]
     return " ".join(filter(None, sentences))
 
 
-def training(recipe: Recipe, record: dict[str, Any]) -> str:
+def symmetry(recipes: list[Recipe]) -> str:
+    """The flips, turns and rotations of each fold's recipe; once, where the folds agree."""
+    described = []
+    for recipe in recipes:
+        changes = {
+            f"flips along {'/'.join(recipe.mirrored.upper())}": recipe.mirrored,
+            "axis swaps": recipe.turns,
+            f"in-plane rotations of up to {recipe.rotation:g} degrees": recipe.rotation,
+            f"tilts of up to {recipe.tilt:g} degrees": recipe.tilt,
+        }
+        described.append(", ".join(name for name, used in changes.items() if used))
+    if len(set(described)) == 1:
+        return described[0]
+    return f"changes of pose ({'; '.join(f'fold {at}: {own or None}' for at, own in enumerate(described))})"
+
+
+def training(recipes: list[Recipe], record: dict[str, Any]) -> str:
+    recipe, poses = recipes[0], symmetry(recipes)
     changes = {
-        "flips": recipe.flips,
-        "axis swaps": recipe.turns,
-        f"in-plane rotations of up to {recipe.rotation:g} degrees": recipe.rotation,
-        f"tilts of up to {recipe.tilt:g} degrees": recipe.tilt,
+        poses: poses,
         f"scaling by up to {recipe.zoom:.0%}": recipe.zoom,
         "shifts": recipe.shift,
         "Gaussian noise": recipe.noise,
         "erasing": recipe.erasing,
+        "mixup": recipe.mixup and recipe.cccl != "joint",
         "phase dropout": recipe.phase_dropout and len(recipe.phases or []) > 1,
     }
     augmentation = _listing([name for name, used in changes.items() if used])
@@ -67,14 +87,24 @@ def training(recipe: Recipe, record: dict[str, Any]) -> str:
     described = "".join(f", {name} {value}" for name, value in options.items() if value is not None)
     kept = "the last epoch" if recipe.keep == "last" else "the epoch with the best validation AUC"
     start = "an earlier model's weights" if record["init"] else "random weights"
+    start = "a pretrained 2D network's weights" if recipe.pretrained else start
+    optimizer = {"muon": "Muon and AdamW", "adamw": "AdamW", "adam": "Adam"}[str(recipe.optimizer)]
+    balanced = f" Classes were drawn in proportion to their size to the power {1 - recipe.balance:g}."
+    averaged = {
+        f"{recipe.repeats} networks trained alike": (recipe.repeats or 1) > 1,
+        "mirrored views": any(own.mirrored and own.test_flips for own in recipes),
+    }
+    over = _listing([name for name, used in averaged.items() if used])
     return (
         f"The network ({recipe.model}{described}; {record['parameters'] / 1e6:.2f} million parameters) was "
         f"trained from {start} for {recipe.epochs} epochs with cross-entropy{contrastive} "
-        f"({'AdamW' if recipe.optimizer == 'adamw' else 'Adam'}, learning rate {recipe.learning_rate:g}, "
+        f"({optimizer}, learning rate {recipe.learning_rate:g}, "
         f"{recipe.decay} schedule, weight decay {recipe.weight_decay:g}, label smoothing {recipe.label_smoothing:g}, "
         f"batch {recipe.batch}, seed {recipe.seed}), "
         f"{f'with random {augmentation}' if augmentation else 'without augmentation'}. "
-        f"The weights of {kept} were kept."
+        f"The weights of {kept} were kept.{balanced * bool(recipe.balance)}"
+        + f" Logits were averaged over {over}."
+        * bool(over)
     )
 
 

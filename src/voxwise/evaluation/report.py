@@ -159,7 +159,7 @@ def _charts(main: Predictions, baseline: Predictions | None, history: list[Any])
             charts["roc-by-class"] = figures.roc_of_classes(main), "Each class against the rest."
     if history:
         losses = {"loss": "Training (augmented)", "held_out_loss": "Held out"}
-        charts["loss"] = figures.learning_curves(history, losses, "Loss"), "Loss, a line for each fold."
+        charts["loss"] = figures.learning_curves(history, losses, "Loss"), "Loss, a line for each network."
     if any(epoch.get("held_out_auc") is not None for fold in history for epoch in fold):
         charts["held-out-auc"] = (
             figures.learning_curves(history, {"held_out_auc": "Held out"}, "AUC"),

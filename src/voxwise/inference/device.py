@@ -1,5 +1,8 @@
 """Choosing the device and the precision from the hardware."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
 import torch
 
 from voxwise.core.errors import InputError
@@ -17,15 +20,24 @@ def choose_device(name: str | None = None) -> torch.device:
         raise InputError(f"The device '{name}' cannot be used: {str(error).splitlines()[0]}") from None
 
 
-def has_bf16(device: torch.device) -> bool:
-    """Whether bf16 is done in hardware. Emulated, it is far slower than fp32."""
+def training_precision(device: torch.device) -> torch.dtype:
+    """bf16 where it is done in hardware, since emulated it is far slower than fp32; fp16 on older GPUs."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    native = device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    return torch.bfloat16 if native else torch.float32
 
 
 def describe_hardware(device: torch.device) -> str:
-    return f"{device.type.upper()} in {'bf16' if has_bf16(device) else 'fp32'}"
+    names = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
+    return f"{device.type.upper()} in {names[training_precision(device)]}"
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """By default cuDNN rounds an fp32 convolution's inputs to ten bits."""
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext():
+        yield
 
 
 def place(network: torch.nn.Module, device: torch.device) -> None:

@@ -4,12 +4,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError
@@ -21,7 +21,7 @@ from voxwise.inference.device import place
 from voxwise.inference.familiar import Familiar
 from voxwise.inference.member import Member
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Card(BaseModel):
@@ -37,7 +37,9 @@ class Card(BaseModel):
     baseline_calibration: Calibration
     familiar: Familiar
     synthetic: bool = False
-    scans: dict[str, int | None] = {}  # digests of the scans that it learned from, and the member that held each out
+    scans: dict[str, int | None] = {}  # digests of the scans that it learned from, and the fold that held each out
+    repeats: int = Field(ge=1)  # the members of each fold; they follow one another
+    mirrors: list[Annotated[str, Field(pattern="^d?h?w?$")]] = []  # for each member, the axes of its mirrored views
     weights: list[str] = []  # each member's SHA-256
 
 
@@ -51,9 +53,10 @@ class Ensemble:
         return np.stack([member.logits(crops, rows) for member in self.members], axis=1)
 
     def held_out(self, digests: set[str]) -> list[Member]:
-        """The member that did not train on these scans, where they are training scans; otherwise all."""
-        folds = {self.card.scans.get(digest) for digest in digests}
-        return [self.members[fold] for fold in folds if fold is not None][:1] or self.members
+        """The members that did not train on these scans, where they are training scans; otherwise all."""
+        folds, repeats = {self.card.scans.get(digest) for digest in digests}, self.card.repeats
+        fold = min((fold for fold in folds if fold is not None), default=None)
+        return self.members if fold is None else self.members[fold * repeats : (fold + 1) * repeats]
 
     def save(self, folder: Path) -> None:
         digests = []
@@ -63,7 +66,8 @@ class Ensemble:
             digests.append(hashlib.sha256(stored).hexdigest())
             with atomic(folder / f"fold-{index}.safetensors") as scratch:
                 scratch.write_bytes(stored)
-        write_text(folder / "model.json", self.card.model_copy(update={"weights": digests}).model_dump_json(indent=1))
+        card = self.card.model_copy(update={"weights": digests, "mirrors": [member.mirrors for member in self.members]})
+        write_text(folder / "model.json", card.model_dump_json(indent=1))
 
     @classmethod
     def load(cls, run: str | Path, device: torch.device) -> Self:
@@ -77,7 +81,7 @@ class Ensemble:
             if hashlib.sha256(stored).hexdigest() != digest:
                 raise InputError(f"{file} is missing or damaged: its checksum is not the one in model.json.")
             with torch.random.fork_rng([]):  # building a network draws weights; the caller's seed is not ours
-                member = Member(card.architecture, card.preparation, len(card.classes))
+                member = Member(card.architecture, card.preparation, len(card.classes), card.mirrors[index])
             try:
                 member.load_state_dict(safetensors.torch.load(stored))
             except RuntimeError:
@@ -100,10 +104,17 @@ def read_card(folder: Path) -> Card:
         stored = json.loads(file.read_bytes())
         if stored["format"] > FORMAT:
             raise InputError(f"{file} is in format {stored['format']}, from a newer voxwise. Upgrade to open it.")
-        card = Card.model_validate(stored)
+        card = Card.model_validate(_from_format_1(stored) if stored["format"] == 1 else stored)
     except (ValueError, KeyError, TypeError, ValidationError) as error:
         raise InputError(f"{file} is damaged: {str(error).splitlines()[0]}") from None
     settings = card.preparation
-    if not (card.weights and settings.phases and settings.shape and settings.crop_shape and settings.measurements):
+    described = settings.phases and settings.shape and settings.crop_shape and settings.measurements
+    if not (described and 0 < len(card.weights) == len(card.mirrors)):
         raise InputError(f"{file} is damaged: its weights or its input are not described.")
     return card
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """It had one member a fold and no mirrored views, and its `auto` was the network that is now `resnet8`."""
+    architecture = stored["architecture"] | {"model": stored["architecture"]["model"].replace("auto", "resnet8")}
+    return stored | {"format": 2, "architecture": architecture, "repeats": 1, "mirrors": [""] * len(stored["weights"])}

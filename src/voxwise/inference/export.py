@@ -26,11 +26,9 @@ class Deployed(nn.Module):
         self.model = model
 
     def forward(self, voxels: Tensor, present: Tensor, measurements: Tensor | None = None) -> Tensor:
+        sizes = voxels.new_zeros(voxels.shape[0], 0) if measurements is None else measurements
         logits = [
-            member.network(
-                member.scale_voxels(voxels), present, None if measurements is None else member.scale_sizes(measurements)
-            )
-            for member in self.model.members
+            member(member.scale_voxels(voxels), present, member.scale_sizes(sizes)) for member in self.model.members
         ]
         return (torch.stack(logits).mean(dim=0) / self.model.card.calibration.temperature).softmax(dim=1)
 

@@ -96,12 +96,11 @@ def _logits_with(member: Member, case: Crops, subsets: np.ndarray) -> np.ndarray
     """One case's logits with each subset of its phases. A phase that has its own pass is encoded only once."""
     network = member.eval().network
     voxels, present, measurements = member.inputs(case)
-    voxels, logits = centre(voxels, member.shape), []
-    apart = None if network.fusion == "channels" else network.encode(voxels, present)
+    views, logits = member.views(centre(voxels, member.shape)), []
+    apart = [] if network.fusion == "channels" else [network.encode(view, present) for view in views]
     for subset in torch.from_numpy(subsets).to(present.device).split(1):
-        if apart is None:
-            features = network.encode(voxels, subset)
-        else:
-            features = tuple(maps * subset[..., None, None, None, None] for maps in apart)
-        logits.append(network.head(network.embed(features, subset), measurements))
+        encoded = [tuple(maps * subset[..., None, None, None, None] for maps in view) for view in apart]
+        encoded = encoded or [network.encode(view, subset) for view in views]
+        by_view = [network.head(network.embed(features, subset), measurements) for features in encoded]
+        logits.append(member.combined(by_view, subset, measurements))
     return torch.cat(logits).double().cpu().numpy()

@@ -1,11 +1,15 @@
-"""One fold's model: a network, and the input scales fitted on that fold's training cases."""
+"""One trained network, with all else that was fitted on its training cases."""
+
+import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import MEASUREMENT_COUNT, Crops, centre
+from voxwise.core.crops import AXES, CONTENTS, SIZE_COUNT, Crops, centre
 from voxwise.core.recipe import Architecture, Preparation
+from voxwise.evaluation.baseline import Baseline
+from voxwise.inference.device import full_precision
 from voxwise.nets.catalogue import build
 
 Batch = tuple[Tensor, Tensor, Tensor]  # voxels, present, measurements
@@ -17,20 +21,30 @@ _BATCH_VOXELS = 2**19
 class Member(nn.Module):
     intensity: Tensor  # mean, standard deviation, and the value given to what lies outside the scan
     sizes: Tensor  # the measurements' means and standard deviations
+    regression: Tensor | None  # (classes, measurements + 1): a logistic regression on the scaled measurements
 
-    def __init__(self, architecture: Architecture, preparation: Preparation, classes: int) -> None:
+    def __init__(self, architecture: Architecture, preparation: Preparation, classes: int, mirrors: str = "") -> None:
+        """Predictions are averaged over views that are mirrored along the axes `mirrors`."""
         super().__init__()
         assert preparation.phases and preparation.shape and preparation.measurements
-        self.preparation, self.shape = preparation, preparation.shape
-        count = MEASUREMENT_COUNT[preparation.measurements]
+        self.preparation, self.shape, self.mirrors = preparation, preparation.shape, mirrors
+        self.size_count = count = SIZE_COUNT[preparation.measurements]
         self.network = build(architecture, len(preparation.phases), classes, self.shape, count)
+        contents = preparation.measurements == "contents"
+        count += contents * len(CONTENTS) * len(preparation.phases)
         self.register_buffer("intensity", torch.tensor([0.0, 1.0, 0.0]))
         self.register_buffer("sizes", torch.stack([torch.zeros(count), torch.ones(count)]))
+        self.register_buffer("regression", torch.zeros(classes, count + 1) if contents else None)
 
-    def fit_scales(self, crops: Crops, rows: np.ndarray) -> None:
-        """All phases share one intensity scale, so that enhancement between them survives."""
-        sizes = crops.measurements[rows]
-        self.sizes.copy_(torch.from_numpy(np.stack([sizes.mean(axis=0), sizes.std(axis=0).clip(0.05)])))
+    def fit_inputs(self, crops: Crops, rows: np.ndarray, labels: np.ndarray) -> None:
+        """Fits all but the network. `labels` runs in step with `rows`."""
+        known = np.ma.masked_invalid(crops.measurements[rows])
+        scales = [known.mean(axis=0).filled(0), known.std(axis=0).filled(1).clip(0.05)]
+        self.sizes.copy_(torch.from_numpy(np.stack(scales)))
+        if self.regression is not None:
+            fitted = Baseline.fit("mask", (known.filled(np.nan) - scales[0]) / scales[1], labels)
+            self.regression.copy_(torch.from_numpy(np.column_stack([fitted.weights, fitted.intercepts])))
+        # All phases share one intensity scale, so that enhancement between them survives.
         if self.preparation.intensity != "cohort":
             return
         # The middle of a lesion's crop, so that nearby air or bone does not set the scale.
@@ -46,7 +60,7 @@ class Member(nn.Module):
     def inputs(self, crops: Crops) -> Batch:
         """Stored crops on this member's device and scale."""
         voxels, present, measurements = (
-            torch.from_numpy(array).to(self.intensity.device)
+            torch.as_tensor(array, device=self.intensity.device)
             for array in (crops.voxels, crops.present, crops.measurements)
         )
         return self.scale_voxels(voxels.float()), present, self.scale_sizes(measurements)
@@ -58,17 +72,42 @@ class Member(nn.Module):
         return torch.where(voxels.isnan(), outside, voxels).sub_(mean).div_(deviation).clamp_(-10, 10)
 
     def scale_sizes(self, measurements: Tensor) -> Tensor:
-        return (measurements - self.sizes[0]) / self.sizes[1]
+        scaled = (measurements - self.sizes[0]) / self.sizes[1]
+        return torch.where(scaled.isnan(), 0, scaled)
+
+    def views(self, voxels: Tensor) -> list[Tensor]:
+        """Of three axes' eight mirrorings, the four that flip an even number do as well as all."""
+        flips: list[list[int]] = [[]]
+        for axis in self.mirrors:
+            flips += [[*flip, 2 + AXES.index(axis)] for flip in flips]
+        return [voxels.flip(flip) if flip else voxels for flip in flips if len(flips) < 8 or len(flip) % 2 == 0]
+
+    def combined(self, views: list[Tensor], present: Tensor, measurements: Tensor) -> Tensor:
+        """The mean of the views' logits, averaged with the regression's.
+
+        Fitted apart, the two make different mistakes. As mere inputs, the intensities added little to a network.
+        """
+        logits = torch.stack(views).mean(dim=0)
+        if self.regression is None:
+            return logits
+        contents = measurements[:, self.size_count :].unflatten(1, (-1, len(CONTENTS))) * present[..., None]
+        seen = torch.cat([measurements[:, : self.size_count], contents.flatten(1)], dim=1)
+        return (logits + seen @ self.regression[:, :-1].T + self.regression[:, -1]) / 2
+
+    def forward(self, voxels: Tensor, present: Tensor, measurements: Tensor) -> Tensor:
+        """Logits, from scaled inputs of the network's shape."""
+        views = [self.network(view, present, measurements) for view in self.views(voxels)]
+        return self.combined(views, present, measurements)
 
     def logits(self, crops: Crops, rows: np.ndarray) -> np.ndarray:
         """Always in fp32, so that a case's result depends neither on the hardware nor on its batch."""
         self.eval()
-        size = max(_BATCH_VOXELS // crops.voxels[0].size, 1)
+        size = max(_BATCH_VOXELS // math.prod(crops.voxels.shape[1:]), 1)
         parts = []
-        with torch.no_grad():
+        with torch.no_grad(), full_precision(self.intensity.device):
             for start in range(0, len(rows), size):
                 voxels, present, measurements = self.inputs(crops.take(rows[start : start + size]))
-                parts.append(self.network(centre(voxels, self.shape), present, measurements).cpu())
+                parts.append(self(centre(voxels, self.shape), present, measurements).cpu())
         return torch.cat(parts).double().numpy()
 
     def phase_weights(self, case: Crops) -> np.ndarray | None:

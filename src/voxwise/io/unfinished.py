@@ -45,9 +45,10 @@ class Unfinished:
     def is_current(self) -> bool:
         return self._file.is_file() and self._file.read_text() == self._text
 
-    def checkpoint(self, fold: int) -> Path:
+    def checkpoint(self, fold: int, repeat: int) -> Path:
         """Named for the request too, so that a process that was started for another cannot pass its work off."""
-        return self._file.with_name(f"fold-{fold}-{hashlib.sha256(self._text.encode()).hexdigest()[:12]}.safetensors")
+        request = hashlib.sha256(self._text.encode()).hexdigest()[:12]
+        return self._file.with_name(f"fold-{fold}-{repeat}-{request}.safetensors")
 
     def hold(self, fold: int) -> AbstractContextManager[None]:
         return locked(self._file.with_name(f"fold-{fold}.lock"), 0, f"this fold in {self._run}")

@@ -14,6 +14,7 @@ from voxwise.nets import (
     botnet,
     crossvit,
     densenet,
+    dinov2,
     h2former,
     m3t,
     mobilevit,
@@ -41,6 +42,8 @@ class Entry:
     merge: str = "apsm"
     neck: type[Neck] = Neck
     learning_rate: float = 1e-3
+    optimizer: str = "adamw"
+    length: float = 1.0  # a factor on the planned epochs
 
 
 _DR_FORMER = {
@@ -53,10 +56,15 @@ _CD_BLOCK = {"attention": ("cam", "self"), "feed_forward": ("idfn", "ffn")}
 _RESNET = _CD_BLOCK | {"attention": ("none", "cam", "self"), "convolution": ("3d", "2.5d", "acs")}
 
 CATALOGUE = {
-    "auto": Entry(resnet.compact, "voxwise's default", fusion="siamese", neck=PeakNeck, learning_rate=2e-3),
+    "auto": Entry(
+        resnet.compact, "voxwise's default", fusion="siamese", neck=PeakNeck, learning_rate=2e-3, optimizer="muon"
+    ),
     "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck),
     "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER),
-    "cdtransformer": Entry(cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, learning_rate=2e-3),
+    "cdtransformer": Entry(
+        cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, learning_rate=2e-3, optimizer="muon", length=0.6
+    ),
+    "resnet8": Entry(resnet.resnet8, "He et al. 2016", fusion="siamese", neck=PeakNeck, learning_rate=2e-3),
     "resnet18": Entry(resnet.resnet18, "He et al. 2016", _RESNET),
     "resnet50": Entry(resnet.resnet50, "He et al. 2016", _RESNET),
     "densenet121": Entry(densenet.densenet121, "Huang et al. 2017"),
@@ -72,6 +80,9 @@ CATALOGUE = {
     "ssan": Entry(ssan.ssan, "Guo et al. 2021"),
     "m3t": Entry(m3t.M3T, "Jang and Hwang 2022", learning_rate=5e-4),
     "nnformer": Entry(transformers.nnformer, "Zhou et al. 2023", learning_rate=5e-4),
+    "dinov2": Entry(
+        dinov2.SliceEncoder, "Oquab et al. 2024", fusion="siamese", neck=dinov2.AttentionNeck, learning_rate=5e-5
+    ),
 }
 
 

@@ -50,21 +50,24 @@ class PeakNeck(Neck):
 
 
 class Head(nn.Module):
-    """From the embedding, and any measurements of the lesion, to logits."""
+    """From the embedding, and the first `measurements` of the lesion, to logits."""
 
     def __init__(self, channels: int, hidden: int, classes: int, measurements: int) -> None:
         super().__init__()
         self.layers: nn.Module = nn.Linear(channels, classes)
         if hidden:
             self.layers = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, classes))
-        self.measured = None
+        self.measured, self.measurements, self.classes = None, measurements, classes
         if measurements:
             self.measured = nn.Sequential(nn.Linear(measurements, 32), nn.GELU(), nn.Linear(32, classes, bias=False))
 
     def forward(self, embedding: Tensor, measurements: Tensor | None) -> Tensor:
         with nullcontext() if embedding.is_meta else torch.autocast(embedding.device.type, enabled=False):
             logits = self.layers(embedding.float())
-            return logits if self.measured is None else logits + self.measured(measurements)
+            if self.measured is None:
+                return logits
+            assert measurements is not None
+            return logits + self.measured(measurements[:, : self.measurements])
 
 
 class Classifier(nn.Module):

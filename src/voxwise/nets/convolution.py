@@ -1,12 +1,19 @@
 """The one 3D convolution that every network uses."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxwise.core.grid import Shape, as_shape
+from voxwise.nets.fast_convolution import Depthwise, as_product, winograd
 
 Size = int | Shape
+
+_SMALL_MAP_VOXELS = 64
+_WIDE_CHANNELS = 128
+_WINOGRAD_WORK = 64 * 28  # channels times the side of the map; below it, the sums cost more than they save
 
 
 def triple(size: Size) -> Shape:
@@ -26,18 +33,32 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
     before = [max(k - s + 1, 0) // 2 for k, s in zip(kernel, stride, strict=True)]
     after = [max(total - front, 0) for total, front in zip(needed, before, strict=True)]
     cpu_bf16 = x.device.type == "cpu" and (x.dtype == torch.bfloat16 or torch.is_autocast_enabled("cpu"))
+    small = math.prod(-(-n // s) for n, s in zip(sizes, stride, strict=True)) <= _SMALL_MAP_VOXELS
+    if cpu_bf16 and small and groups == 1 and len(weight) >= _WIDE_CHANNELS:
+        return as_product(_padded(x, before, after), weight, bias, stride)
+    if cpu_bf16 and stride == (1, 1, 1) and before == after:
+        if weight.shape[:2] == (groups, 1) and groups > 1:
+            with torch.autocast("cpu", enabled=False):  # depthwise kernels are faster in fp32
+                return Depthwise.apply(x, weight, bias)
+        channels, side = weight.shape[:2], min(sizes[1:])
+        wide = min(channels) >= 32 and side >= 8 and math.sqrt(channels.numel()) * side >= _WINOGRAD_WORK
+        if wide and (kernel, groups, sizes[0] % 2) == ((3, 3, 3), 1, 0) and bias is None:
+            return winograd(x.bfloat16(), weight)
     shallow = any(front and n <= k + 3 for n, k, front in zip(sizes, kernel, before, strict=True))
     lopsided = any(
         (n + 2 * front - k) // s + 1 != -(-n // s) for n, k, s, front in zip(sizes, kernel, stride, before, strict=True)
     )
     if lopsided or (shallow and (cpu_bf16 or max(kernel) > 3)):
-        x = F.pad(x, [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair])
-        before = [0, 0, 0]
-    # Depthwise kernels are also faster in fp32.
+        x, before = _padded(x, before, after), [0, 0, 0]
     if cpu_bf16 and (groups > 1 or (stride[2] > 1 and sizes[2] <= stride[2])):
         with torch.autocast("cpu", enabled=False):
             return F.conv3d(x.float(), weight, bias, stride, before, 1, groups).bfloat16()
     return F.conv3d(x, weight, bias, stride, before, 1, groups)
+
+
+def _padded(x: Tensor, before: list[int], after: list[int]) -> Tensor:
+    amounts = [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair]
+    return F.pad(x, amounts) if any(amounts) else x
 
 
 class Conv(nn.Conv3d):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from voxwise.core.grid import Shape
+from voxwise.core.grid import Shape, as_shape
 from voxwise.nets.backbone import Backbone, Blueprint, Layers, Pyramid
 from voxwise.nets.cdtransformer import cd_block
 from voxwise.nets.convolution import ACSConv, Conv, Size, SliceConv
@@ -90,16 +90,29 @@ def resnet50(plan: Blueprint) -> Backbone:
     return resnet(plan, (3, 4, 6, 3), bottleneck)
 
 
-def compact(plan: Blueprint) -> Backbone:
-    """The default: a strided stem and three residual blocks, about a million parameters."""
-    pyramid = Pyramid(plan.shape)
+def _strided_stem(plan: Blueprint, pyramid: Pyramid, even: bool) -> list[nn.Module]:
+    """Down to at most 20 cubed cells of 32 channels. An even kernel centres each cell on the voxels that it covers."""
     strides = pyramid.halve_to(20) or [UNIT]
-    layers: list[nn.Module] = []
-    channels = plan.inputs
-    for index, stride in enumerate(strides, 1):
-        outputs = plan.scaled(32 if index == len(strides) else 16)
-        layers.append(CBR(channels, outputs, 3, stride))
-        channels = outputs
+    widths = [plan.inputs, *[plan.scaled(16)] * (len(strides) - 1), plan.scaled(32)]
+    return [
+        CBR(widths[index], widths[index + 1], as_shape([2 + step for step in stride]) if even else 3, stride)
+        for index, stride in enumerate(strides)
+    ]
+
+
+def compact(plan: Blueprint) -> Backbone:
+    """The default: a strided stem, then a convolution and two residual blocks with max-pools between them."""
+    pyramid = Pyramid(plan.shape)
+    layers = [*_strided_stem(plan, pyramid, even=True), CBR(plan.scaled(32), plan.scaled(32))]
+    for channels in (32, 64):
+        layers += [Pool(pyramid.halve()), basic_block(plan.scaled(channels), plan.scaled(2 * channels))]
+    return Layers(layers, plan.scaled(128))
+
+
+def resnet8(plan: Blueprint) -> Backbone:
+    """A strided stem and three residual blocks."""
+    pyramid, channels = Pyramid(plan.shape), plan.scaled(32)
+    layers = _strided_stem(plan, pyramid, even=False)
     for stage in range(3):
         outputs = plan.scaled(32 << stage)
         layers.append(basic_block(channels, outputs, pyramid.halve() if stage else UNIT))

@@ -1,4 +1,4 @@
-"""Augmentation as one batched resampling on the training device."""
+"""Augmentation as batched resampling on the training device."""
 
 import itertools
 
@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
+from voxwise.core.crops import AXES
 from voxwise.core.recipe import Recipe
 
 
@@ -20,10 +21,10 @@ class Augmenter:
         self.shape, self.stored = np.array(recipe.shape), np.array(recipe.crop_shape)
         # A stretched box has no spacing; its slices are taken as thicker than its pixels.
         self.spacing = np.array(recipe.spacing or (2.0, 1.0, 1.0))
-        self.in_plane = not recipe.tilt
+        self.mirrored = [axis in recipe.mirrored for axis in AXES]
         self.orders = [[0, 1, 2]] + [
             order
-            for order in map(list, itertools.islice(itertools.permutations(range(3)), 1, 2 if self.in_plane else 6))
+            for order in map(list, itertools.islice(itertools.permutations(range(3)), 1, 6 if recipe.tilt else 2))
             if recipe.turns
             and (self.shape[order] == self.shape).all()
             and np.allclose(self.spacing[order], self.spacing)
@@ -31,7 +32,10 @@ class Augmenter:
 
     def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         recipe = self.recipe
-        voxels = self.resample(voxels, self.transforms(len(voxels), random))
+        voxels = self.resample(voxels, *self.transforms(len(voxels), random))
+        if len(self.orders) > 1:
+            orders = random.choice(self.orders, len(voxels)) + 1
+            voxels = torch.stack([case.permute(0, *order) for case, order in zip(voxels, orders, strict=True)])
         if recipe.noise:
             voxels = voxels + recipe.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(
                 voxels
@@ -47,46 +51,49 @@ class Augmenter:
             present = (luck >= recipe.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
         return voxels, present
 
-    def transforms(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """(count, 3, 4): from an input voxel to the stored voxel that it shows, both counted from the centre."""
+    def transforms(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Maps (count, 3, 4) from an input voxel to the stored voxel that it shows, both counted from the centre,
+        and for each the axis about which it rotates and scales.
+        """
         recipe = self.recipe
-        largest = np.array([recipe.rotation or 0, recipe.tilt or 0, recipe.tilt or 0])
+        axes = random.integers(3 if recipe.tilt else 1, size=count)
+        about = np.eye(3)[axes]
         warped = random.random((count, 1)) < recipe.warping
-        angles = warped * largest * random.uniform(-1, 1, (count, 3))
-        linear = Rotation.from_euler("xyz", angles, degrees=True).as_matrix()
-        linear = linear @ np.eye(3)[np.array(self.orders)[random.integers(len(self.orders), size=count)]]
-        if recipe.flips:
-            linear = linear * random.choice([-1, 1], (count, 1, 3))
+        largest = np.array([recipe.rotation or 0, recipe.tilt or 0, recipe.tilt or 0])
+        linear = Rotation.from_rotvec(warped * about * largest * random.uniform(-1, 1, (count, 1)), True).as_matrix()
+        linear = linear * np.where(self.mirrored, random.choice([-1, 1], (count, 1, 3)), 1)
         # Rotations are rigid in millimetres, not in voxels.
         linear = linear * self.spacing / self.spacing[:, None]
-        linear[:, int(self.in_plane) :] *= 1 + recipe.zoom * warped[..., None] * random.uniform(-1, 1, (count, 1, 1))
+        linear *= 1 + (recipe.zoom * warped * (1 - about) * random.uniform(-1, 1, (count, 1)))[:, None]
         # Whole voxels, so that a shift alone needs no interpolation.
-        shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round() - (
-            self.stored - self.shape
-        ) % 2 / 2
-        return np.concatenate([linear, shift[..., None]], axis=2)
+        shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round()
+        return np.concatenate([linear, (shift - (self.stored - self.shape) % 2 / 2)[..., None]], axis=2), axes
 
-    def resample(self, voxels: Tensor, transforms: np.ndarray) -> Tensor:
-        """Trilinear; or, where slices stay whole, a choice of slices and a much faster 2D resampling."""
-        if not self.in_plane:
-            return self._sample(voxels, transforms, slice(0, 3))
-        depth, stored = self.shape[0], self.stored[0]
-        slices = transforms[:, 0, :1] * (np.arange(depth) - (depth - 1) / 2) + transforms[:, 0, 3:] + (stored - 1) / 2
-        cases, phases = np.ogrid[: len(voxels), : voxels.shape[1]]
-        chosen = (cases * voxels.shape[1] + phases)[..., None] * stored + slices.round().clip(0, stored - 1)[:, None]
-        planes = voxels.flatten(0, 2).index_select(0, torch.from_numpy(chosen.ravel()).long().to(voxels.device))
-        planes = self._sample(planes.unflatten(0, (len(voxels), -1)), transforms[:, 1:, 1:], slice(1, 3))
-        return planes.unflatten(1, (voxels.shape[1], -1))
+    def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray) -> Tensor:
+        if not axes.any():
+            return self._across(0, voxels, np.arange(len(voxels)), transforms)
+        result = voxels.new_empty(*voxels.shape[:2], *self.shape)
+        for axis in np.unique(axes).tolist():
+            cases = np.flatnonzero(axes == axis)
+            for case, volume in zip(cases.tolist(), self._across(axis, voxels, cases, transforms[cases]), strict=True):
+                result[case] = volume
+        return result
 
-    def _sample(self, voxels: Tensor, transforms: np.ndarray, axes: slice) -> Tensor:
-        # grid_sample wants (W, H, D), running from -1 to 1 across the stored crop.
-        theta = torch.from_numpy((2 * transforms / self.stored[axes, None])[:, ::-1].astype(np.float32)).to(
-            voxels.device
-        )
-        grid = theta[..., -1]
-        for axis, size in enumerate(self.shape[axes].tolist()):
-            along = torch.arange(size, device=voxels.device)[:, None] - (size - 1) / 2
-            grid = grid[..., None, :] + (along * theta[:, None, :, axis]).view(len(theta), *[1] * axis, size, -1)
-        if voxels.device.type == "mps":  # it has no border padding
-            return F.grid_sample(voxels, grid.clamp(-1, 1), align_corners=False)
-        return F.grid_sample(voxels, grid, padding_mode="border", align_corners=False)
+    def _across(self, axis: int, voxels: Tensor, cases: np.ndarray, transforms: np.ndarray) -> Tensor:
+        """Picks whole slices along `axis` and resamples them in 2D, which is many times as fast as in 3D."""
+        size, stored, plane = self.shape[axis], self.stored[axis], [other for other in range(3) if other != axis]
+        slices = transforms[:, axis, [axis]] * (np.arange(size) - (size - 1) / 2) + transforms[:, axis, 3:]
+        slices = (slices + (stored - 1) / 2).round().clip(0, stored - 1).astype(int)
+        planes = voxels.new_empty(len(cases), voxels.shape[1], size, *self.stored[plane])
+        for own, case, chosen in zip(planes, cases.tolist(), torch.from_numpy(slices).to(voxels.device), strict=True):
+            torch.index_select(voxels[case].movedim(1 + axis, 1), 1, chosen, out=own)
+
+        # grid_sample wants (x, y), running from -1 to 1 across the stored crop.
+        theta = 2 * transforms[:, plane[::-1]][..., [*plane, 3]] / self.stored[plane[::-1], None]
+        by_row, by_column, origin = torch.from_numpy(theta.astype(np.float32)).to(voxels.device).unbind(2)
+        rows, columns = (torch.arange(n, device=voxels.device)[:, None] - (n - 1) / 2 for n in self.shape[plane])
+        grid = (origin[:, None] + rows * by_row[:, None])[:, :, None] + (columns * by_column[:, None])[:, None]
+        # Apple's MPS has no border padding.
+        grid, padding = (grid.clamp(-1, 1), "zeros") if voxels.device.type == "mps" else (grid, "border")
+        sampled = F.grid_sample(planes.flatten(1, 2), grid, padding_mode=padding, align_corners=False)
+        return sampled.unflatten(1, planes.shape[1:3]).movedim(2, 2 + axis)

@@ -1,12 +1,13 @@
-"""Fitting one fold's model."""
+"""Fitting one network."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from scipy.special import log_softmax
+from torch import Tensor
 
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError
@@ -26,48 +27,78 @@ _CURVE_POINTS = 10
 
 @dataclass(frozen=True)
 class Fold:
-    """`training` and `held_out` are rows of `crops` and `labels`."""
+    """The work for one network. `training` and `held_out` are rows of `crops` and `labels`."""
 
     index: int
+    repeat: int
+    recipe: Recipe
     crops: Crops
     labels: np.ndarray
     classes: int
     training: np.ndarray
     held_out: np.ndarray
+    resident: Crops | None = None  # a copy of `crops` on the GPU
 
-    def steps(self, recipe: Recipe) -> int:
+    @property
+    def steps(self) -> int:
         """The steps in an epoch."""
-        assert recipe.batch
-        return math.ceil(len(self.training) / recipe.batch)
+        assert self.recipe.batch
+        return math.ceil(len(self.training) / self.recipe.batch)
+
+    @property
+    def drawn(self) -> np.ndarray:
+        """How often a case of each class is shown in an epoch."""
+        counts = np.bincount(self.labels[self.training], minlength=self.classes).clip(1)
+        weights = counts**-self.recipe.balance
+        return weights * counts.sum() / (weights @ counts)
+
+    def batches(self, random: np.random.Generator) -> np.ndarray:
+        """An epoch's rows, (steps, batch). Each case comes `drawn` times, rounded up or down by lot."""
+        order = random.permutation(self.training)
+        ends = np.floor(np.cumsum(self.drawn[self.labels[order]]) + random.random()).astype(int)
+        rows = random.permutation(np.repeat(order, np.diff(ends, prepend=0)))
+        # The last batch is filled from the first: BatchNorm needs full batches, and kernels are tuned per shape.
+        return np.resize(rows, (self.steps, self.recipe.batch or 1))
 
 
 def total_epochs(recipe: Recipe) -> int:
     return (recipe.epochs or 0) + ((recipe.cccl_epochs or 0) if recipe.cccl == "pretrain" else 0)
 
 
+def begin(
+    fold: Fold, device: torch.device, initialise: Callable[[Member], None] | None = None
+) -> tuple[Member, Objective, Objective]:
+    """An untrained member, and its objectives for CcCL pre-training and for the supervised stage."""
+    recipe = fold.recipe
+    with torch.random.fork_rng([]):
+        seed = np.random.SeedSequence([recipe.seed, fold.index, fold.repeat])
+        torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
+        member = Member(recipe.part(Architecture), recipe.part(Preparation), fold.classes)
+        pretraining = Objective(member.network, recipe, 0, 1)
+        contrastive = recipe.cccl_weight if recipe.cccl == "joint" else 0
+        supervised = Objective(member.network, recipe, 1, contrastive, fold.drawn)
+    if initialise:
+        initialise(member)
+    member.fit_inputs(fold.crops, fold.training, fold.labels[fold.training])
+    place(member, device)
+    return member, pretraining, supervised
+
+
 def fit(
     fold: Fold,
-    recipe: Recipe,
     device: torch.device,
     checkpoint: Checkpoint,
     advance: Advance,
     initialise: Callable[[Member], None] | None = None,
+    compiled: bool = False,
 ) -> tuple[Member, History]:
     """Trains from wherever `checkpoint` left off.
 
     Held-out cases only draw the learning curves, unless `keep = best` makes them tuning data.
     """
+    recipe = fold.recipe
     assert recipe.epochs
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(int(np.random.SeedSequence([recipe.seed, fold.index]).generate_state(1)[0]))
-        member = Member(recipe.part(Architecture), recipe.part(Preparation), fold.classes)
-        pretraining = Objective(member.network, recipe, 0, 1)
-        supervised = Objective(member.network, recipe, 1, recipe.cccl_weight if recipe.cccl == "joint" else 0)
-    if initialise:
-        initialise(member)
-    member.fit_scales(fold.crops, fold.training)
-    place(member, device)
-
+    member, pretraining, supervised = begin(fold, device, initialise)
     position, stored = checkpoint.load()
     member.load_state_dict(stored.get("member", {}), strict=bool(stored))
     best = stored.get("best", {})
@@ -75,18 +106,18 @@ def fit(
     for objective, epochs in ((pretraining, range(first)), (supervised, range(first, first + recipe.epochs))):
         if position.epochs >= epochs.stop:
             continue
-        step = Stepper(objective, recipe, device)
+        step = Stepper(objective, recipe, device, compiled)
         if position.epochs > epochs.start:
             objective.projection.load_state_dict(stored.get("projection", {}))
             restore_moments(step.optimizer, objective, stored["moments"])
         for epoch in range(position.epochs - epochs.start, len(epochs)):
-            random = np.random.default_rng([recipe.seed, fold.index, objective is pretraining, epoch])
-            loss = _epoch(member, step, fold, recipe, random, (epoch, len(epochs)), advance)
+            random = np.random.default_rng([recipe.seed, fold.index, fold.repeat, objective is pretraining, epoch])
+            loss = _mean_loss(epoch_steps(member, step, fold, random, (epoch, len(epochs))), epoch, advance)
             position.epochs += 1
             if team.rank():
                 continue  # the first process alone scores and saves
             if objective is supervised:
-                position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(member, fold, recipe, epoch + 1))
+                position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(member, fold, epoch + 1))
                 score = position.history[-1].get("held_out_auc")
                 if recipe.keep == "best" and score is not None and score > position.best_auc:
                     best, position.best_auc = _copy(member.state_dict()), score
@@ -96,6 +127,7 @@ def fit(
             elif checkpoint.is_due():
                 state = {"member": member.state_dict(), "best": best, "projection": objective.projection.state_dict()}
                 checkpoint.save(position, state | {"moments": moments(step.optimizer, objective)})
+    member.mirrors = recipe.mirrored * recipe.test_flips  # only now, since the curves would cost four times as much
     return member.eval(), position.history
 
 
@@ -103,33 +135,33 @@ def _copy(tensors: Tensors) -> Tensors:
     return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
-def _epoch(
-    member: Member,
-    step: Stepper,
-    fold: Fold,
-    recipe: Recipe,
-    random: np.random.Generator,
-    at: tuple[int, int],
-    advance: Advance,
-) -> float:
-    """Trains epoch `at[0]` of `at[1]`, and gives its mean loss."""
-    augment, steps, losses = Augmenter(recipe), fold.steps(recipe), []
+def epoch_steps(
+    member: Member, step: Stepper, fold: Fold, random: np.random.Generator, at: tuple[int, int]
+) -> Iterator[Tensor]:
+    """Trains epoch `at[0]` of `at[1]`, and yields each step's loss."""
+    augment, crops = Augmenter(fold.recipe), fold.resident or fold.crops
     member.train()
-    # The last batch is filled from the first: BatchNorm needs full batches, and kernels are tuned per shape.
-    for index, rows in enumerate(np.resize(random.permutation(fold.training), (steps, recipe.batch or 1))):
-        voxels, present, measurements = member.inputs(fold.crops.take(rows))
+    for index, rows in enumerate(fold.batches(random)):
+        voxels, present, measurements = member.inputs(crops.take(rows))
         batch = (*augment(voxels, present, random), measurements)
         labels = torch.from_numpy(fold.labels[rows]).to(voxels.device)
-        losses.append(step((at[0] * steps + index + 0.5) / (at[1] * steps), batch, labels, random))
+        yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, labels, random)
+
+
+def _mean_loss(steps: Iterator[Tensor], epoch: int, advance: Advance) -> float:
+    losses = []
+    for own in steps:
+        losses.append(own)
         advance()
     loss = team.gathered(torch.stack(losses)).mean().item()
     if not math.isfinite(loss):
-        raise InputError(f"The loss stopped being finite in epoch {at[0] + 1}. Try a lower --learning-rate.")
+        raise InputError(f"The loss stopped being finite in epoch {epoch + 1}. Try a lower --learning-rate.")
     return loss
 
 
-def _held_out(member: Member, fold: Fold, recipe: Recipe, epoch: int) -> dict[str, float | None]:
+def _held_out(member: Member, fold: Fold, epoch: int) -> dict[str, float | None]:
     """Nothing for most epochs, since scoring costs time."""
+    recipe = fold.recipe
     assert recipe.epochs
     every = 1 if recipe.keep == "best" else math.ceil(recipe.epochs / _CURVE_POINTS)
     if not len(fold.held_out) or (recipe.epochs - epoch) % every:

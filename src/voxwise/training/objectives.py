@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,6 +18,16 @@ def shuffle_slices(voxels: Tensor, random: np.random.Generator) -> Tensor:
     for case, axis in zip(voxels, random.integers(1, 4, len(voxels)).tolist(), strict=True):
         shuffled.append(case.index_select(axis, torch.from_numpy(random.permutation(case.shape[axis])).to(case.device)))
     return torch.stack(shuffled)
+
+
+def mixed(batch: Batch, share: float) -> Batch:
+    """Mixup (Zhang et al., 2018): `share` of each case, and the rest from the one before it in the batch.
+
+    A phase that the other case lacks stays as it is.
+    """
+    voxels, present, measurements = batch
+    other = (present.roll(1, 0) * (1 - share))[..., None, None, None]
+    return voxels.lerp(voxels.roll(1, 0), other), present, measurements.lerp(measurements.roll(1, 0), 1 - share)
 
 
 def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float) -> Tensor:
@@ -37,8 +48,12 @@ class Objective(nn.Module):
     In a team each process runs its share of the batch, and CcCL's negatives come from all of them.
     """
 
-    def __init__(self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float) -> None:
+    def __init__(
+        self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float, drawn: ArrayLike = 1.0
+    ) -> None:
+        """Each class is `drawn` times as often as is natural. Allowing for that here keeps the logits unbiased."""
         super().__init__()
+        self.register_buffer("bias", torch.tensor(np.log(drawn), dtype=torch.float32))
         self.network, self.schedule = network, schedule
         self.supervised, self.contrastive = supervised, contrastive
         self.projection = nn.Sequential()
@@ -47,6 +62,10 @@ class Objective(nn.Module):
             self.projection = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64))
 
     def forward(self, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
+        targets = F.one_hot(labels, self.network.head.classes).float()
+        if self.schedule.mixup and not self.contrastive:  # a blend belongs to no one class, which CcCL needs
+            share = 0.5 + abs(random.beta(self.schedule.mixup, self.schedule.mixup) - 0.5)
+            batch, targets = mixed(batch, share), targets.lerp(targets.roll(1, 0), 1 - share)
         voxels, present, measurements = map(team.share, batch)
         if self.contrastive:
             voxels = torch.cat([voxels, team.share(shuffle_slices(batch[0], random))])
@@ -54,9 +73,9 @@ class Objective(nn.Module):
         embedding = self.network.embed(self.network.encode(voxels, present), present)
         loss = embedding.new_zeros((), dtype=torch.float32)
         if self.supervised:
-            logits = self.network.head(embedding[: len(measurements)], measurements)
+            logits = self.network.head(embedding[: len(measurements)], measurements) + self.get_buffer("bias")
             loss = loss + self.supervised * F.cross_entropy(
-                logits, team.share(labels), label_smoothing=self.schedule.label_smoothing
+                logits, team.share(targets), label_smoothing=self.schedule.label_smoothing
             )
         if self.contrastive:
             with torch.autocast(voxels.device.type, enabled=False):

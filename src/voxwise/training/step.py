@@ -1,16 +1,20 @@
-"""One tuned optimisation step: bf16 where the hardware has it, channels-last, a fused optimiser."""
+"""One tuned optimisation step: half precision where the hardware has it, channels-last, a fused optimiser."""
 
 import ctypes
 import math
 import platform
-from typing import Any
+from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from voxwise.core.recipe import Schedule
-from voxwise.inference.device import has_bf16, place
-from voxwise.training import team
+from voxwise.inference.device import place, training_precision
+from voxwise.inference.member import Batch
+from voxwise.training import memory, team
+from voxwise.training.objectives import Objective
+from voxwise.training.optimizer import make_optimizer
 
 
 def learning_rate(schedule: Schedule, progress: float) -> float:
@@ -34,32 +38,54 @@ def keep_freed_memory() -> None:
 
 
 class Stepper:
-    """Optimises `objective`, a module that returns its loss."""
+    """Optimises `objective` on batches. One that does not fit in memory is split, and its gradients are summed."""
 
-    def __init__(self, objective: nn.Module, schedule: Schedule, device: torch.device) -> None:
+    def __init__(self, objective: Objective, schedule: Schedule, device: torch.device, compiled: bool = False) -> None:
         place(objective, device)
         if device.type == "cpu":
             keep_freed_memory()
+        self.objective, self.schedule, self.device = objective, schedule, device
+        self.shared = None
         if team.size() > 1:
             # Pre-training leaves the head unused, as an absent phase does its backbone.
-            objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
-        self.objective, self.schedule, self.device = objective, schedule, device
-        self.bf16 = has_bf16(device)
+            self.shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        self.loss = torch.compile(self.shared or objective) if compiled else self.shared or objective
+        self.precision = training_precision(device)
+        self.scaler = torch.GradScaler(device.type, enabled=self.precision == torch.float16)
         self.parameters = list(objective.parameters())
-        groups = [
-            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = (torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam)(groups, fused=True)
+        self.optimizer = make_optimizer(objective, schedule, self.precision)
+        self.parts = 0  # settled by the first batch
 
-    def __call__(self, progress: float, *inputs: Any) -> Tensor:
+    def __call__(self, progress: float, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.schedule, progress)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
-            loss = self.objective(*inputs)
-        loss.backward()
+        self.parts = self.parts or self._parts(batch)
+        # Each part gives every process of a team the same number of cases.
+        sizes = [len(part) * team.size() for part in np.array_split(range(len(labels) // team.size()), self.parts)]
+        total = torch.zeros((), device=self.device)
+        for index, (*inputs, own) in enumerate(zip(*(whole.split(sizes) for whole in (*batch, labels)), strict=True)):
+            with self.shared.no_sync() if self.shared and index + 1 < self.parts else nullcontext():
+                with self._autocast():
+                    loss = self.loss(tuple(inputs), own, random) * (len(own) / len(labels))
+                self.scaler.scale(loss).backward()
+            total += loss.detach()
+        self.scaler.unscale_(self.optimizer)
         if self.schedule.gradient_clip:
             nn.utils.clip_grad_norm_(self.parameters, self.schedule.gradient_clip, foreach=self.device.type != "mps")
-        self.optimizer.step()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
         self.optimizer.zero_grad()
-        return loss.detach()
+        return total
+
+    def _autocast(self) -> torch.autocast:
+        half = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision if half else None, enabled=half)
+
+    def _parts(self, batch: Batch) -> int:
+        network = self.objective.network
+        with self._autocast():
+            # In evaluation mode, so that BatchNorm's statistics do not move.
+            kept = memory.kept_bytes(network.eval(), *(whole[:2] for whole in batch)) / 2
+        network.train()
+        views = 2 if self.objective.contrastive else 1
+        return int(team.largest(memory.parts_needed(views * kept, len(batch[0]) // team.size(), self.device)))

@@ -38,6 +38,14 @@ def wait() -> None:
         distributed.barrier()
 
 
+def largest(value: float) -> float:
+    """The largest of the processes' values, so that all of them decide alike."""
+    values = [value] * size()
+    if size() > 1:
+        distributed.all_gather_object(values, value)
+    return max(values)
+
+
 def share(batch: Tensor) -> Tensor:
     """This process's part of a batch that every process has drawn alike."""
     return batch.chunk(size())[rank()]

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,11 @@ from voxwise.io.run import Run, claim
 from voxwise.io.unfinished import Unfinished
 from voxwise.training import team
 from voxwise.training.checkpoint import Checkpoint, History
-from voxwise.training.loop import fit, total_epochs
+from voxwise.training.loop import Fold, fit, total_epochs
+from voxwise.training.memory import resident
+from voxwise.training.rehearsal import Pace, rehearse
+
+_STEPS_WORTH_TIMING = 100
 
 
 def train(
@@ -76,7 +81,8 @@ def _lead(
             if not unfinished.is_current():
                 say(f"Fold {fold} is done. Another process has completed, or replaced, this run.")
                 return
-            if waiting := [job.splits.names[index] for index in every if _epochs_left(job, index, unfinished)]:
+            behind = {network.index for network in job.networks(every) if _epochs_left(network, unfinished)}
+            if waiting := [job.splits.names[index] for index in sorted(behind)]:
                 say(f"Fold {fold} is done. The run will be completed by the last of the folds {some(waiting)}.")
                 return
             fitted = _fit(job, every, hardware, unfinished)
@@ -98,21 +104,42 @@ def _folds(job: Job, name: int | str | None) -> Sequence[int]:
     return range(len(names)) if name is None else [names.index(str(name))]
 
 
-def _epochs_left(job: Job, fold: int, unfinished: Unfinished) -> int:
-    return total_epochs(job.recipe) - Checkpoint(unfinished.checkpoint(fold)).epochs_done()
+def _checkpoint(network: Fold, unfinished: Unfinished) -> Checkpoint:
+    return Checkpoint(unfinished.checkpoint(network.index, network.repeat))
+
+
+def _epochs_left(network: Fold, unfinished: Unfinished) -> int:
+    return total_epochs(network.recipe) - _checkpoint(network, unfinished).epochs_done()
 
 
 def _fit(job: Job, folds: Sequence[int], device: torch.device, unfinished: Unfinished) -> list[tuple[Member, History]]:
-    """Trains what is left of these folds; a finished one is only loaded."""
-    recipe, fitted = job.recipe, []
-    left = {index: _epochs_left(job, index, unfinished) for index in folds}
-    if any(left.values()):
-        verb = "Training" if min(left.values()) == total_epochs(recipe) else "Resuming the training of"
-        say(f"{verb} {recipe.model} for {recipe.epochs} epochs on {describe_hardware(device)}.")
-    with track("Training", sum(job.fold(index).steps(recipe) * epochs for index, epochs in left.items())) as advance:
-        for index in folds:
-            initialise = partial(job.transfer.apply, fold=index) if job.transfer else None
-            fitted.append(
-                fit(job.fold(index), recipe, device, Checkpoint(unfinished.checkpoint(index)), advance, initialise)
-            )
+    """Trains what is left of these folds; a finished network is only loaded."""
+    on_device = resident(job.crops, device)
+    networks = [replace(network, resident=on_device) for network in job.networks(folds)]
+    left = [_epochs_left(network, unfinished) for network in networks]
+    steps, fitted = sum(network.steps * epochs for network, epochs in zip(networks, left, strict=True)), []
+    try:
+        pace = rehearse(networks[0], device, steps) if steps > _STEPS_WORTH_TIMING else None
+        if steps:
+            say(_plan_in_words(job.recipe, left, steps, pace, device))
+        with track("Training", steps) as advance:
+            for network in networks:
+                initialise = partial(job.start.apply, fold=network.index) if job.start else None
+                checkpoint = _checkpoint(network, unfinished)
+                fitted.append(fit(network, device, checkpoint, advance, initialise, bool(pace and pace.compiled)))
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "The device ran out of memory. Run the command again when it is free, or lower --shape or --width."
+        ) from None
     return fitted
+
+
+def _plan_in_words(recipe: Recipe, epochs_left: list[int], steps: int, pace: Pace | None, device: torch.device) -> str:
+    verb = "Training" if min(epochs_left) == total_epochs(recipe) else "Resuming the training of"
+    count = f"{len(epochs_left)} network{'s' * (len(epochs_left) > 1)}"
+    words = f"{verb} {recipe.model}: {count} for {recipe.epochs} epochs on {describe_hardware(device)}"
+    if pace is None:
+        return f"{words}."
+    # A step of pre-training shows each case twice, and scoring adds about a tenth.
+    minutes = 1.1 * pace.seconds * steps * (2 - (recipe.epochs or 0) / total_epochs(recipe)) / 60
+    return f"{words}{', compiled' * pace.compiled}. Expected time: about {max(round(minutes), 1)} min."

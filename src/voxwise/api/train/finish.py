@@ -31,9 +31,13 @@ from voxwise.training.scoring import calibrate
 def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: str, minutes: float) -> None:
     recipe, checked, splits, labels = job.recipe, job.checked, job.splits, job.labels
     members = [member for member, _ in fitted]
-    logits = _held_out_logits(
-        splits, len(job.classes), lambda fold, cases: members[fold].logits(job.crops, checked.rows[cases])
-    )
+    repeats = len(members) // len(splits.names)
+
+    def fold_logits(fold: int, cases: np.ndarray) -> np.ndarray:
+        own = members[fold * repeats : (fold + 1) * repeats]
+        return np.mean([member.logits(job.crops, checked.rows[cases]) for member in own], axis=0)
+
+    logits = _held_out_logits(splits, len(job.classes), fold_logits)
     calibration, scores = calibrate(logits, labels, splits.split, splits.fold, recipe)
     baseline, logits = _baseline(checked, labels, splits)
     baseline_calibration, baseline_scores = calibrate(logits, labels, splits.split, splits.fold, recipe)
@@ -48,7 +52,8 @@ def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: 
         baseline_calibration=baseline_calibration,
         familiar=Familiar.of(learned, shared_scale=recipe.intensity in ("cohort", "fixed")),
         synthetic=checked.cohort.synthetic,
-        scans=_learned_scans(checked, splits, job.transfer.source if job.transfer else None),
+        scans=_learned_scans(checked, splits, job.source),
+        repeats=repeats,
     )
     model = Ensemble(card, members)
     cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
@@ -66,7 +71,11 @@ def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: 
         write_results(folder, checked, cohort, job.classes, scores, baseline_scores, job.warnings, **record)
         if checked.cohort.benchmark:
             write_medmnist_results(Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name)
-    text = methods.preparation(recipe), methods.training(recipe, record), methods.validation(recipe, set(splits.split))
+    text = (
+        methods.preparation(recipe),
+        methods.training(job.recipes, record),
+        methods.validation(recipe, set(splits.split)),
+    )
     report(Run(out), model, checked, " ".join(text))
 
 

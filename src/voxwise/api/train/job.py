@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,38 +22,53 @@ from voxwise.data.cohorts import open_cohort
 from voxwise.data.confounds import Caution, warnings_about
 from voxwise.data.plan import plan_schedule
 from voxwise.data.splits import Splits, make_splits
+from voxwise.data.symmetry import find_symmetry, plan_augmentation
+from voxwise.evaluation import methods
 from voxwise.inference.ensemble import Ensemble
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
 from voxwise.nets import catalogue
 from voxwise.training import team
 from voxwise.training.loop import Fold
+from voxwise.training.pretrained import Pretrained
 from voxwise.training.transfer import Transfer, backbone_name, check_same_backbone
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe  # with every automatic setting resolved
+    recipes: list[Recipe]  # each fold's, with every automatic setting resolved; only the augmentation can differ
+    recipe: Recipe  # what they share
     checked: Audit
     crops: Crops
     classes: tuple[str, ...]
     splits: Splits
     warnings: list[Caution]
-    transfer: Transfer | None
-    inherited: str  # what the transfer keeps, in words
+    start: Transfer | Pretrained | None
+    inherited: str  # what the start keeps, in words
 
     @property
     def labels(self) -> np.ndarray:
         return np.array([self.classes.index(case.label) for case in self.checked.cases])
 
-    def fold(self, index: int) -> Fold:
+    @property
+    def source(self) -> Ensemble | None:
+        """The model given to --init."""
+        return self.start.source if isinstance(self.start, Transfer) else None
+
+    def networks(self, folds: Sequence[int]) -> list[Fold]:
+        """The work for each network of these folds."""
         rows, by_row = self.checked.rows, np.zeros(len(self.crops), int)
         by_row[rows] = self.labels
-        return Fold(index, self.crops, by_row, len(self.classes), *(rows[part] for part in self.splits.rows(index)))
+        parts = {index: [rows[part] for part in self.splits.rows(index)] for index in folds}
+        return [
+            Fold(index, repeat, self.recipes[index], self.crops, by_row, len(self.classes), training, held_out)
+            for index, (training, held_out) in parts.items()
+            for repeat in range(self.recipe.repeats or 1)
+        ]
 
     def settings(self) -> dict[str, Any]:
         """With `case_digests`, all that the trained weights depend on."""
-        return self.recipe.model_dump(mode="json") | {"init": self.transfer and self.transfer.source.card.weights}
+        return self.recipe.model_dump(mode="json") | {"init": self.source and self.source.card.weights}
 
     def case_digests(self) -> dict[str, str]:
         """Of what training takes from each case, so that a file that was only copied or moved is unchanged."""
@@ -76,7 +92,11 @@ def prepare(data: str | Path, recipe: Recipe, cache: str | Path | None) -> Job:
     _announce(checked, splits, warnings)
     if recipe.positive:
         say(f"The positive class is {recipe.positive} (set with --positive).")
-    return Job(recipe, checked, crops, classes, splits, warnings, *_transfer(source, checked, recipe, classes))
+    recipes = [_with_augmentation(recipe, checked, crops, splits.rows(index)[0]) for index in range(len(splits.names))]
+    if recipe.flips is None and recipe.region == "whole":
+        say(f"From the training cases: {methods.symmetry(recipes)} (set with --flips or --no-flips).")
+    shared = recipes[0] if all(own == recipes[0] for own in recipes) else recipe
+    return Job(recipes, shared, checked, crops, classes, splits, warnings, *_start(source, checked, recipe, classes))
 
 
 def _with_model_defaults(recipe: Recipe, source: Ensemble | None) -> Recipe:
@@ -86,7 +106,12 @@ def _with_model_defaults(recipe: Recipe, source: Ensemble | None) -> Recipe:
         inherited = theirs.model_dump(exclude=set() if same else {"fusion", "merge"})
         if backbone_name(recipe.given().get("model", theirs.model)) == backbone_name(theirs.model):
             recipe = Recipe.checked(**inherited | recipe.given())
-    recipe = recipe.filled(**catalogue.defaults(recipe), learning_rate=catalogue.entry(recipe.model).learning_rate)
+    own = catalogue.entry(recipe.model)
+    recipe = recipe.filled(**catalogue.defaults(recipe), learning_rate=own.learning_rate, optimizer=own.optimizer)
+    if source is not None and recipe.pretrained:
+        raise InputError("--init and --pretrained are two starts for one network. Give one of them.")
+    if source is None and backbone_name(recipe.model) == "dinov2":
+        recipe = recipe.filled(pretrained="hub")
     if source is not None:
         check_same_backbone(source.card.architecture, recipe.part(Architecture))
     return recipe
@@ -118,10 +143,17 @@ def _with_schedule(checked: Audit, splits: Splits, classes: Sequence[str]) -> Re
     if (recipe.sensitivity or recipe.threshold == "youden") and not {"cv", "val"} & set(splits.split):
         raise InputError("An operating point is fitted on held-out cases. Use several folds, or mark val rows.")
     recipe = recipe.filled(folds=len(splits.names), positive=classes[1] if len(classes) == 2 else None)
-    recipe = plan_schedule(recipe, len(splits.rows(0)[0]), team.size())
+    recipe = plan_schedule(recipe, len(splits.rows(0)[0]), team.size(), catalogue.entry(recipe.model).length)
     if recipe.batch and (recipe.batch % team.size() or recipe.batch < 2 * team.size()):
         raise InputError(f"{team.size()} processes need a --batch that gives each the same two or more cases.")
     return recipe
+
+
+def _with_augmentation(recipe: Recipe, checked: Audit, crops: Crops, training: np.ndarray) -> Recipe:
+    """Finding the symmetry uses labels, so each fold does it on its own training cases."""
+    labels = np.array([case.label for case in checked.cases])[training]
+    surveys = [checked.surveys[case.name] for case in checked.cases if case.split not in ("val", "test")]
+    return plan_augmentation(recipe, surveys, partial(find_symmetry, crops, checked.rows[training], labels))
 
 
 def _announce(checked: Audit, splits: Splits, warnings: list[Caution]) -> None:
@@ -137,9 +169,15 @@ def _announce(checked: Audit, splits: Splits, warnings: list[Caution]) -> None:
         say(f"Warning: {warning}")
 
 
-def _transfer(
+def _start(
     source: Ensemble | None, checked: Audit, recipe: Recipe, classes: Sequence[str]
-) -> tuple[Transfer | None, str]:
+) -> tuple[Transfer | Pretrained | None, str]:
+    untrained = partial(Member, recipe.part(Architecture), recipe.part(Preparation), len(classes))
+    if recipe.pretrained:
+        pretrained = Pretrained(recipe.pretrained, backbone_name(recipe.model))
+        pretrained.apply(untrained())  # so that weights that do not fit are refused now
+        say(f"Starting from the weights of {pretrained.name}.")
+        return pretrained, ""
     if source is None:
         return None, ""
     seen = [
@@ -151,6 +189,6 @@ def _transfer(
         way_out = f"{len(seen)} cases overlap, which would inflate the scores. Start from a run on other patients."
         raise refusal(checked.cohort.name, seen[:20], way_out)
     transfer = Transfer(source, classes)
-    summary = transfer.describe(Member(recipe.part(Architecture), recipe.part(Preparation), len(classes)))
+    summary = transfer.describe(untrained())
     say(f"Starting from an earlier model. {summary.capitalize()}.")
     return transfer, summary
