@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import print_table
+from common import print_table, with_absolute_paths
 
 import voxwise
 from voxwise.data.synthetic import PHASES, write_cohort
@@ -19,11 +19,9 @@ from voxwise.evaluation.metrics import with_interval
 
 def shuffled(scratch, table, out, epochs=None):
     """Each patient's cases all get the first label of some other patient."""
-    rows = pd.read_csv(table, dtype=str)
+    rows = with_absolute_paths(table)
     labels = rows.groupby("patient")["label"].first()
     rows["label"] = rows["patient"].map(pd.Series(np.random.default_rng(0).permutation(labels), labels.index))
-    for column in rows.filter(regex="^image|^mask$"):
-        rows[column] = [Path(table).resolve().parent / cell for cell in rows[column]]
     rows.to_csv(scratch / "cases.csv", index=False)
     yield (
         "shuffled by patient",

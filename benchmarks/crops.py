@@ -14,7 +14,7 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pydicom
-from common import print_table
+from common import publish
 from monai import transforms
 from monai.data import DataLoader, Dataset
 from scipy import ndimage
@@ -29,7 +29,7 @@ AFFINE = np.diag([-0.7, -0.7, 1.5, 1])
 CENTRE = (200, 300, 120)
 
 
-def write_scans(folder):
+def write_scans(folder, dicom=True):
     random = np.random.default_rng(0)
     anatomy = ndimage.zoom(random.normal(0, 300, (32, 32, 25)).astype(np.float32), (16, 16, 8), order=0)
     outside = np.hypot(*np.ogrid[-256:256, -256:256]) > 250
@@ -40,6 +40,8 @@ def write_scans(folder):
     for index in range(SCANS):
         volume = base + np.int16(index)
         write_nifti(folder / f"{index}.nii.gz", volume, AFFINE)
+        if not dicom:
+            continue
         (folder / str(index)).mkdir()
         data = pydicom.Dataset()
         data.update(
@@ -112,4 +114,4 @@ if __name__ == "__main__":
             ("DICOM", "", "ITKReader"),
         ]
         header = ["files", "MONAI's reader", "MONAI, s a scan", "voxwise", "gain", "voxwise, second run"]
-        print_table(header, (measure(Path(scratch), *item) for item in formats))
+        publish("crops", header, (measure(Path(scratch), *item) for item in formats))

@@ -6,24 +6,17 @@ which keeps its whole map; a fused kernel avoids that memory, but not the quadra
 """
 
 import torch
-from common import print_table
+from common import publish
 
 import voxwise
 from voxwise.nets.catalogue import size
+from voxwise.training.memory import kept_bytes
 
 
 def kept_megabytes(side, attention):
     with torch.device("meta"):
-        network, kept = voxwise.create_model("cdtransformer", 1, 2, (side,) * 3, attention=attention), {}
-
-        def keep(tensor):
-            kept[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
-            return tensor
-
-        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            network(torch.empty(1, 1, side, side, side))
-    weights = {parameter.untyped_storage()._cdata for parameter in network.parameters()}
-    return sum(storage.nbytes() for key, storage in kept.items() if key not in weights) / 2**20
+        network = voxwise.create_model("cdtransformer", 1, 2, (side,) * 3, attention=attention)
+        return kept_bytes(network, torch.empty(1, 1, side, side, side)) / 2**20
 
 
 def row(side):
@@ -44,4 +37,4 @@ if __name__ == "__main__":
         "CAM, G multiply-adds",
         "self-attention, G multiply-adds",
     ]
-    print_table(header, map(row, (32, 64, 96, 128)))
+    publish("memory", header, map(row, (32, 64, 96, 128)))

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import print_table
+from common import publish
 
 import voxwise
 from voxwise.data.synthetic import write_cohort
@@ -50,7 +50,8 @@ def explanation(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print_table(
+        publish(
+            "report",
             ["work", "seconds"],
             [report(Path(scratch), 2), report(Path(scratch), 7), explanation(Path(scratch))],
         )
