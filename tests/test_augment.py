@@ -24,12 +24,12 @@ def test_with_nothing_to_change_it_gives_the_crop_that_prediction_sees():
     assert torch.allclose(apply(augmenter(), voxels)[0], centre(voxels, (6, 8, 8)), atol=1e-5)
 
 
-@pytest.mark.parametrize("tilt", [0, 25])
-def test_resampling_equals_scipys(tilt):
-    augment = augmenter(flips=True, turns=True, rotation=40, tilt=tilt, zoom=0.2, shift=0.2, warping=1)
+@pytest.mark.parametrize(("tilt", "turns", "about"), [(0, True, {0}), (25, True, {0, 1, 2}), (25, False, None)])
+def test_resampling_equals_scipys(tilt, turns, about):
+    augment = augmenter(flips=True, turns=turns, rotation=40, tilt=tilt, zoom=0.2, shift=0.2, warping=1)
     voxels, (transforms, axes) = torch.randn(12, 2, 9, 12, 12), augment.transforms(12, np.random.default_rng(0))
     found = augment.resample(voxels, transforms, axes)
-    assert set(axes) == ({0, 1, 2} if tilt else {0})
+    assert (axes if axes is None else set(axes)) == about
     for case, transform in enumerate(transforms):
         offset = transform[:, 3] + (4, 5.5, 5.5) - transform[:, :3] @ (2.5, 3.5, 3.5)
         expected = ndimage.affine_transform(

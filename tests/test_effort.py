@@ -1,4 +1,4 @@
-"""What a model averages: several networks a fold, mirrored views, and the regression on the mask's contents."""
+"""What a model averages: several networks a fold, mirrored views, and the regression on measurements."""
 
 import numpy as np
 import pytest
@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 import voxwise
 from voxwise.core.crops import Crops, centre
 from voxwise.core.recipe import Columns, Recipe
+from voxwise.data.measurements import thickness
 from voxwise.data.plan import plan_schedule
 from voxwise.inference.gradcam import logits_without_each_phase
 from voxwise.io.table import read_table
@@ -77,3 +78,27 @@ def test_hiding_a_phase_hides_its_contents_too(run, cohort):
     without_late = Crops(case.voxels, np.array([[True, False]]), np.where(np.arange(10) < 7, case.measurements, np.nan))
     expected = [model.ensemble.logits(own, np.arange(1)).mean(axis=1)[0] for own in (case, without_late)]
     assert np.allclose(logits_without_each_phase(members, case)[[0, 2]], expected, atol=1e-4)
+
+
+def test_the_depth_of_a_ball_in_millimetres_has_its_closed_form():
+    d, h, w = np.ogrid[-22:23, -44:45, -44:45]
+    ball = np.where(d**2 + (h / 2) ** 2 + (w / 2) ** 2 < 20**2, 255.0, 0)
+    ball[0] = np.nan
+    mean, deviation, peak, *_, fullest = thickness(ball, (1, 0.5, 0.5))
+    assert (mean, deviation, peak, fullest) == pytest.approx((20 / 4, 20 * (3 / 80) ** 0.5, 20, 1), rel=0.06)
+
+
+def test_segmentations_are_told_apart_by_their_thickness_before_the_network_has_learned(tmp_path):
+    random, images, labels = np.random.default_rng(0), np.zeros((40, 16, 16, 16), np.uint8), np.arange(40) % 2
+    for image, label in zip(images, labels, strict=True):
+        corner, sides = random.integers(1, 4, 3), random.permutation([(2, 9, 12), (6, 6, 6)][label])  # one volume
+        image[tuple(map(slice, corner, corner + sides))] = 1
+    parts = {"train": slice(30), "val": slice(30, 40)}
+    np.savez(
+        tmp_path / "shapes.npz",
+        **{f"{name}_images": images[part] for name, part in parts.items()},
+        **{f"{name}_labels": labels[part] for name, part in parts.items()},
+    )
+    run = voxwise.train(tmp_path / "shapes.npz", tmp_path / "run", epochs=1, width=0.125, learning_rate=1e-9)
+    assert (run.recipe.measurements, run.metrics["val"]["auc"]["value"]) == ("thickness", 1)
+    assert "thickness" in (run.path / "report.html").read_text("utf-8")

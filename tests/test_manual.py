@@ -44,10 +44,10 @@ def nodules():
 
 
 def findings():
-    for index, (patient, phase) in enumerate((patient, phase) for patient in "ab" for phase in ("t2w", "adc")):
+    for index, (patient, phase) in enumerate(itertools.product("abcd", ("t2w", "adc"))):
         save(Path(f"{patient}/{phase}.nii.gz"), phantom(seed=index))
-    position = " ".join(map(str, LPS[:3, :3] @ BLOB))
-    pd.DataFrame({"ProxID": ["a", "b"], "ClinSig": [True, False], "pos": position}).to_csv("findings.csv", index=False)
+    rows = {"ProxID": list("abcd"), "ClinSig": [True, False] * 2, "pos": " ".join(map(str, LPS[:3, :3] @ BLOB))}
+    pd.DataFrame(rows).to_csv("findings.csv", index=False)
 
 
 def pacs():
@@ -111,7 +111,7 @@ def test_the_examples_run(page):
         if language == "toml":
             Path("width.toml").write_text(text)
         elif language == "python":
-            provide(re.findall(r'(?<!out=)"([^"]+)"', text.replace('load("run")', "")))
+            provide(word for word in GIVEN if f'("{word}"' in text and f'out="{word}"' not in text)
             exec(text, {})
         for line in text.replace("\\\n", "").splitlines() if language == "sh" else ():
             words = shlex.split(line.replace("$SLURM_ARRAY_TASK_ID", "0"), comments=True)

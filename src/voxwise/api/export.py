@@ -18,6 +18,18 @@ _VOXELS = {
     "minmax": "scaled from 0 to 1 in each crop",
     "fixed": "less intensity_scale[0], over intensity_scale[1]",
 }
+_EDGES = "log(1 + x) of the bounding box's edges in mm, shortest first"
+_SIZES = f"{_EDGES}, then of the mask's volume in cubic mm"
+_MEASUREMENTS = {
+    "box": _EDGES,
+    "mask": _SIZES,
+    "contents": f"{_SIZES}; then, for each phase, the mean, standard deviation and maximum of the crop in the mask",
+    "thickness": (
+        "for each phase, with its crop scaled from 0 to 1 and over the voxels above 0.5: the mean, standard deviation "
+        "and maximum of their distance in mm to the nearest other voxel, then of the scaled crop under a Gaussian "
+        "blur of 1 voxel, then of 2"
+    ),
+}
 
 
 def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> float:
@@ -42,12 +54,8 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
         "present": "bool (batch, phase): false for a phase that was not acquired.",
     }
     if settings.measurements != "none":
-        volume = ", then the mask's volume in cubic mm" * (settings.measured_region == "mask")
-        contents = " Then, for each phase, the mean, standard deviation and maximum of the crop's values in the mask."
-        inputs["measurements"] = (
-            f"float32 (batch, {model.members[0].sizes.shape[1]}): log(1 + x) of the bounding box's edges in mm, "
-            f"shortest first{volume}.{contents * (settings.measurements == 'contents')}"
-        )
+        count = model.members[0].sizes.shape[1]
+        inputs["measurements"] = f"float32 (batch, {count}): {_MEASUREMENTS[str(settings.measurements)]}."
     write_json(
         description,
         {

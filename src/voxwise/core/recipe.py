@@ -132,8 +132,8 @@ class Preparation(Settings):
     """One scale fitted to the training cases (CT), each crop by itself (MR: zscore), or a fixed one."""
     intensity_scale: tuple[float, Length] = (0, 1)
     """The offset and divisor of fixed intensities."""
-    measurements: Literal["contents", "mask", "box", "none"] | None = None
-    """Use the size of the mask or box; contents adds the intensities in the mask. Default: what every row has."""
+    measurements: Literal["contents", "mask", "box", "thickness", "none"] | None = None
+    """The size of the mask or box; contents adds the intensities in it; thickness is for two-valued scans."""
     align: bool = True
     """Correct breathing between phases that share a region."""
 

@@ -58,19 +58,19 @@ def plan_geometry(
     """Resolves the region, measurements and crop."""
     kinds = {case.region_kind for case in cases} - {"whole"}
     uniform = uniform_region(case for case in cases if case.regions)
-    measured = "contents" if uniform == "mask" else uniform
-    recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole", measurements=measured)
+    recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole")
+    lesions = recipe.region == "lesion"
+    silhouettes = not lesions and all(is_silhouette(case, Files(cache)) for case in cases[:10])
+    recipe = recipe.filled(measurements="thickness" if silhouettes else "contents" if uniform == "mask" else uniform)
     if recipe.measurements == "box" and "mask" in kinds and "box" in kinds:
         raise InputError(
             "Some rows have masks and some boxes, whose sizes would tell them apart. Use --measurements none."
         )
 
     native = np.median([item.spacing for item in surveys], axis=0)
-    lesions = recipe.region == "lesion"
     if lesions:
         field, spacing = _lesion_field(surveys, native)
     else:
-        silhouettes = all(is_silhouette(case, Files(cache)) for case in cases[:10])
         field, spacing = _whole_field(surveys, native, _SILHOUETTE_VOXELS if silhouettes else _WHOLE_SCAN_VOXELS)
     if recipe.spacing:
         spacing = np.array(recipe.spacing)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxwise.core.cohort import Case
-from voxwise.core.crops import CONTENTS, SIZE_COUNT, Crops
+from voxwise.core.crops import COUNT_A_PHASE, SIZE_COUNT, Crops
 from voxwise.core.errors import InputError
 from voxwise.core.facts import Facts, PhaseFacts
 from voxwise.core.grid import Grid
@@ -15,6 +15,7 @@ from voxwise.core.scan import Scan
 from voxwise.data import content, intensity
 from voxwise.data.cache import Entry
 from voxwise.data.files import Files, Located, case_stamp
+from voxwise.data.measurements import contents, thickness
 from voxwise.data.sampling import box_grid, check_no_gap, resample
 
 _SHAPING = {"crop", "crop_shape", "spacing", "box_margin", "align"}
@@ -38,9 +39,13 @@ class Cut:
         ]
         present = [name in self.voxels for name in settings.phases]
         measurements = self.facts.sizes[: SIZE_COUNT[settings.measurements]]
-        for name, crop in zip(settings.phases, voxels, strict=True) if settings.measurements == "contents" else ():
-            inside = crop[self.outlines.get(name, False) & ~np.isnan(crop)].astype(np.float32)
-            measurements += [float(measure(inside)) if inside.size else np.nan for measure in CONTENTS]
+        for name, crop in zip(settings.phases, voxels, strict=True):
+            if name not in self.voxels:
+                measurements += [np.nan] * COUNT_A_PHASE.get(settings.measurements, 0)
+            elif settings.measurements == "contents":
+                measurements += contents(crop, self.outlines[name])
+            elif settings.measurements == "thickness":
+                measurements += thickness(self.voxels[name], settings.spacing)
         return Crops(np.stack(voxels)[None], np.array([present]), np.array([measurements], np.float32))
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from voxwise.core.crops import SIZE_COUNT
 from voxwise.core.recipe import Recipe
 from voxwise.evaluation.metrics import RESAMPLES
 
@@ -30,18 +31,19 @@ def preparation(recipe: Recipe) -> str:
         "minmax": "Each crop was scaled to the range 0 to 1.",
         "fixed": "Intensities were scaled as (x - {:g}) / {:g}.".format(*recipe.intensity_scale),
     }[str(recipe.intensity)]
+    regressed = {
+        "contents": "that size and on each phase's mean, standard deviation and maximum in the mask",
+        "thickness": "nine measures of the segmented shape's thickness",
+    }.get(str(recipe.measurements))
     aligned = recipe.align and len(phases) > 1 and recipe.region == "lesion"
     sentences = [
         f"{scans} {crop}.",
         "Phases that shared a region were aligned by a local translation where that clearly improved the match."
         * aligned,
         scale,
-        f"The size of the lesion's {recipe.measured_region} was an additional input." * (recipe.measurements != "none"),
-        (
-            "The network's logits were averaged with those of a logistic regression on that size and on each phase's "
-            "mean, standard deviation and maximum in the mask."
-        )
-        * (recipe.measurements == "contents"),
+        f"The size of the lesion's {recipe.measured_region} was an additional input."
+        * bool(SIZE_COUNT[str(recipe.measurements)]),
+        f"The network's logits were averaged with those of a logistic regression on {regressed}." * bool(regressed),
     ]
     return " ".join(filter(None, sentences))
 

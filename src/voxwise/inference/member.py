@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import AXES, CONTENTS, SIZE_COUNT, Crops, centre
+from voxwise.core.crops import AXES, COUNT_A_PHASE, SIZE_COUNT, Crops, centre
 from voxwise.core.recipe import Architecture, Preparation
 from voxwise.evaluation.baseline import Baseline
 from voxwise.inference.device import full_precision
@@ -30,11 +30,11 @@ class Member(nn.Module):
         self.preparation, self.shape, self.mirrors = preparation, preparation.shape, mirrors
         self.size_count = count = SIZE_COUNT[preparation.measurements]
         self.network = build(architecture, len(preparation.phases), classes, self.shape, count)
-        contents = preparation.measurements == "contents"
-        count += contents * len(CONTENTS) * len(preparation.phases)
+        self.count_a_phase = COUNT_A_PHASE.get(preparation.measurements, 0)
+        count += self.count_a_phase * len(preparation.phases)
         self.register_buffer("intensity", torch.tensor([0.0, 1.0, 0.0]))
         self.register_buffer("sizes", torch.stack([torch.zeros(count), torch.ones(count)]))
-        self.register_buffer("regression", torch.zeros(classes, count + 1) if contents else None)
+        self.register_buffer("regression", torch.zeros(classes, count + 1) if self.count_a_phase else None)
 
     def fit_inputs(self, crops: Crops, rows: np.ndarray, labels: np.ndarray) -> None:
         """Fits all but the network. `labels` runs in step with `rows`."""
@@ -90,7 +90,7 @@ class Member(nn.Module):
         logits = torch.stack(views).mean(dim=0)
         if self.regression is None:
             return logits
-        contents = measurements[:, self.size_count :].unflatten(1, (-1, len(CONTENTS))) * present[..., None]
+        contents = measurements[:, self.size_count :].unflatten(1, (-1, self.count_a_phase)) * present[..., None]
         seen = torch.cat([measurements[:, : self.size_count], contents.flatten(1)], dim=1)
         return (logits + seen @ self.regression[:, :-1].T + self.regression[:, -1]) / 2
 

@@ -13,7 +13,7 @@ from voxwise.core.recipe import Architecture
 from voxwise.nets.attention import SelfAttention, as_map, head_count, tokens
 from voxwise.nets.backbone import Backbone, Blueprint, Layers, Pyramid
 from voxwise.nets.convolution import Conv
-from voxwise.nets.layers import CBR, MLP, ChannelGate, TransformerBlock
+from voxwise.nets.layers import CBR, MLP, ChannelGate, TransformerBlock, channels_first, channels_last
 
 BLOCKS = (2, 3, 3, 4)
 HEADS = (2, 4, 8, 16)
@@ -135,7 +135,9 @@ class IdFN(nn.Module):
         self.w_d = ChannelGate(channels, max(channels // 4, 8))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addcmul(self.local(x), self.w_s(x) + self.w_d(x), x)
+        # Broadcast in the default layout, the gates would have to be read against the grain of `x`.
+        gates = channels_first(channels_last(self.w_s(x)) + channels_last(self.w_d(x)))
+        return torch.addcmul(self.local(x), gates, x)
 
 
 class Scaled(nn.Module):

@@ -51,25 +51,29 @@ class Augmenter:
             present = (luck >= recipe.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
         return voxels, present
 
-    def transforms(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def transforms(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
         """Maps (count, 3, 4) from an input voxel to the stored voxel that it shows, both counted from the centre,
-        and for each the axis about which it rotates and scales.
+        and for each the one axis about which it rotates and scales; None where it does so about all three.
         """
         recipe = self.recipe
-        axes = random.integers(3 if recipe.tilt else 1, size=count)
-        about = np.eye(3)[axes]
+        # Turned cases come in so many poses that the faster way is enough. Those that keep their pose need more.
+        axes = None if recipe.tilt and not recipe.turns else random.integers(3 if recipe.tilt else 1, size=count)
+        about, scaled = (np.ones(3), np.ones(3)) if axes is None else (np.eye(3)[axes], 1 - np.eye(3)[axes])
         warped = random.random((count, 1)) < recipe.warping
         largest = np.array([recipe.rotation or 0, recipe.tilt or 0, recipe.tilt or 0])
-        linear = Rotation.from_rotvec(warped * about * largest * random.uniform(-1, 1, (count, 1)), True).as_matrix()
+        angles = warped * about * largest * random.uniform(-1, 1, (count, 3 if axes is None else 1))
+        linear = Rotation.from_rotvec(angles, degrees=True).as_matrix()
         linear = linear * np.where(self.mirrored, random.choice([-1, 1], (count, 1, 3)), 1)
         # Rotations are rigid in millimetres, not in voxels.
         linear = linear * self.spacing / self.spacing[:, None]
-        linear *= 1 + (recipe.zoom * warped * (1 - about) * random.uniform(-1, 1, (count, 1)))[:, None]
+        linear *= 1 + (recipe.zoom * warped * scaled * random.uniform(-1, 1, (count, 1)))[:, None]
         # Whole voxels, so that a shift alone needs no interpolation.
         shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round()
         return np.concatenate([linear, (shift - (self.stored - self.shape) % 2 / 2)[..., None]], axis=2), axes
 
-    def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray) -> Tensor:
+    def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray | None) -> Tensor:
+        if axes is None:
+            return self._sampled(voxels, transforms, [0, 1, 2])
         if not axes.any():
             return self._across(0, voxels, np.arange(len(voxels)), transforms)
         result = voxels.new_empty(*voxels.shape[:2], *self.shape)
@@ -87,13 +91,18 @@ class Augmenter:
         planes = voxels.new_empty(len(cases), voxels.shape[1], size, *self.stored[plane])
         for own, case, chosen in zip(planes, cases.tolist(), torch.from_numpy(slices).to(voxels.device), strict=True):
             torch.index_select(voxels[case].movedim(1 + axis, 1), 1, chosen, out=own)
+        return (
+            self._sampled(planes.flatten(1, 2), transforms, plane).unflatten(1, planes.shape[1:3]).movedim(2, 2 + axis)
+        )
 
-        # grid_sample wants (x, y), running from -1 to 1 across the stored crop.
-        theta = 2 * transforms[:, plane[::-1]][..., [*plane, 3]] / self.stored[plane[::-1], None]
-        by_row, by_column, origin = torch.from_numpy(theta.astype(np.float32)).to(voxels.device).unbind(2)
-        rows, columns = (torch.arange(n, device=voxels.device)[:, None] - (n - 1) / 2 for n in self.shape[plane])
-        grid = (origin[:, None] + rows * by_row[:, None])[:, :, None] + (columns * by_column[:, None])[:, None]
+    def _sampled(self, values: Tensor, transforms: np.ndarray, axes: list[int]) -> Tensor:
+        """Interpolates (N, C, ...), whose last dimensions are these axes of the stored crop."""
+        # grid_sample wants the last axis first, running from -1 to 1 across the stored crop.
+        theta = 2 * transforms[:, axes[::-1]][..., [*axes, 3]] / self.stored[axes[::-1], None]
+        *steps, grid = torch.from_numpy(theta.astype(np.float32)).to(values.device).unbind(2)
+        for before, (step, size) in enumerate(zip(steps, self.shape[axes].tolist(), strict=True)):
+            along = torch.arange(size, device=values.device)[:, None] - (size - 1) / 2
+            grid = grid[..., None, :] + (along * step[:, None]).view(len(step), *[1] * before, size, -1)
         # Apple's MPS has no border padding.
-        grid, padding = (grid.clamp(-1, 1), "zeros") if voxels.device.type == "mps" else (grid, "border")
-        sampled = F.grid_sample(planes.flatten(1, 2), grid, padding_mode=padding, align_corners=False)
-        return sampled.unflatten(1, planes.shape[1:3]).movedim(2, 2 + axis)
+        grid, padding = (grid.clamp(-1, 1), "zeros") if values.device.type == "mps" else (grid, "border")
+        return F.grid_sample(values, grid, padding_mode=padding, align_corners=False)
