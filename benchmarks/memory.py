@@ -25,7 +25,7 @@ def row(side):
         f"{size('cdtransformer', 1, 2, (side,) * 3, attention=attention)[1] / 1e9:,.1f}"
         for attention in ("cam", "self")
     ]
-    return f"{side}^3", f"{(side / 32) ** 3:g}x", *memory, *work
+    return f"{side}³", f"{(side / 32) ** 3:g}x", *memory, *work
 
 
 if __name__ == "__main__":

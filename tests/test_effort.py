@@ -90,8 +90,8 @@ def test_the_depth_of_a_ball_in_millimetres_has_its_closed_form():
 
 def test_segmentations_are_told_apart_by_their_thickness_before_the_network_has_learned(tmp_path):
     random, images, labels = np.random.default_rng(0), np.zeros((40, 16, 16, 16), np.uint8), np.arange(40) % 2
-    for image, label in zip(images, labels, strict=True):
-        corner, sides = random.integers(1, 4, 3), random.permutation([(2, 9, 12), (6, 6, 6)][label])  # one volume
+    for image, label, corner in zip(images, labels, np.ndindex(4, 4, 4), strict=False):
+        sides = random.permutation([(2, 9, 12), (6, 6, 6)][label])  # of one volume
         image[tuple(map(slice, corner, corner + sides))] = 1
     parts = {"train": slice(30), "val": slice(30, 40)}
     np.savez(
