@@ -123,7 +123,7 @@ def _verdict(main: Predictions, baseline: Predictions | None, scores: dict[str, 
     p = p_text(difference.p)
     return (
         f"A plain baseline, logistic regression on {_BASELINE_INPUTS[region]}, reaches {with_interval(scores['auc'])}. "
-        f"The network {outcome}: the difference is {with_interval(difference.estimate, signed=True)}, "
+        f"The model {outcome}: the difference is {with_interval(difference.estimate, signed=True)}, "
         f"p {p if p.startswith('<') else f'= {p}'} ({difference.test})."
     )
 
@@ -136,7 +136,7 @@ def _operating_point(calibration: Calibration, classes: tuple[str, ...]) -> str:
 
 def _charts(main: Predictions, baseline: Predictions | None, history: list[Any]) -> dict[str, tuple[str, str]]:
     """Each chart's SVG and caption, by its file name."""
-    models = {"Network": main} | ({"Baseline": baseline} if baseline else {})
+    models = {"Model": main} | ({"Baseline": baseline} if baseline else {})
     binary = len(main.classes) == 2
     charts = {
         "confusion": (figures.confusion_matrix(main), "Cases by true and predicted class."),
