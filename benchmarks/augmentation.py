@@ -1,6 +1,7 @@
 """Flips, a rotation, a zoom, a shift and a crop of every case, from memory, against MONAI and TorchIO.
 
-All three get one thread, since the peers would run one worker a core. Rounds alternate, and medians are compared.
+All three get one thread, since the peers would run one worker a core, and all three get the allocator setting that
+voxwise trains with. Rounds alternate, and medians are compared.
 """
 
 import math
@@ -17,13 +18,17 @@ from monai import transforms
 
 from voxwise.core.recipe import Recipe
 from voxwise.training.augment import Augmenter
+from voxwise.training.step import keep_freed_memory
 
-# phases, stored shape, input shape, largest tilt
-WORK = [(8, (16, 128, 128), (14, 112, 112), 0), (1, (32, 32, 32), (32, 32, 32), 20)]
+# phases, stored shape, input shape, largest tilt, whether axes may be swapped
+WORK = [
+    (8, (16, 128, 128), (14, 112, 112), 0, True),
+    *((1, (32,) * 3, (32,) * 3, 20, turns) for turns in (True, False)),
+]
 CASES, ROUNDS = 16, 5
 
 
-def measure(phases, stored, shape, tilt):
+def measure(phases, stored, shape, tilt, turns):
     cases = torch.randn(CASES, phases, *stored)
     degrees, shifts = (20, tilt, tilt), [0.04 * side for side in shape]
     steps = [
@@ -46,8 +51,11 @@ def measure(phases, stored, shape, tilt):
             torchio.CropOrPad(shape),
         ]
     )
-    settings = {"flips": True, "rotation": 20, "tilt": tilt, "warping": 1, "phase_dropout": 0}
-    ours, random = Augmenter(Recipe(shape=shape, crop_shape=stored, **settings)), np.random.default_rng(0)
+    settings = {"flips": True, "rotation": 20, "tilt": tilt, "turns": turns, "warping": 1, "phase_dropout": 0}
+    ours, random = (
+        Augmenter(Recipe(shape=shape, crop_shape=stored, spacing=(1, 1, 1), **settings)),
+        np.random.default_rng(0),
+    )
     present = torch.ones(CASES, phases, dtype=torch.bool)
     ways = [
         *(lambda peer=peer: torch.stack([peer(case) for case in cases]) for peer in (eager, lazy, tio)),
@@ -60,10 +68,12 @@ def measure(phases, stored, shape, tilt):
             assert way().shape == (CASES, phases, *shape)
             own.append(1000 * (time.perf_counter() - started) / CASES)
     *peers, own = map(statistics.median, times)
-    return "x".join(map(str, (phases, *stored))), *(f"{ms:.2f}" for ms in (*peers, own)), f"{min(peers) / own:.1f}x"
+    case = "x".join(map(str, (phases, *stored))) + ", in a fixed pose" * (not turns)
+    return case, *(f"{ms:.2f}" for ms in (*peers, own)), f"{min(peers) / own:.1f}x"
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     torch.set_num_threads(1)
     SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     header = ["case", "MONAI", "MONAI, lazy", "TorchIO", "voxwise", "gain on the fastest"]

@@ -35,7 +35,7 @@ def test_resampling_equals_scipys(tilt, turns, about):
         expected = ndimage.affine_transform(
             voxels[case, 1].numpy(), transform[:, :3], offset, (6, 8, 8), order=1, mode="nearest"
         )
-        assert np.allclose(found[case, 1], expected, atol=1e-4)
+        assert np.allclose(found[case][1], expected, atol=1e-4)
 
 
 def test_rotations_are_rigid_in_millimetres():

@@ -32,14 +32,13 @@ class Augmenter:
 
     def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         recipe = self.recipe
-        voxels = self.resample(voxels, *self.transforms(len(voxels), random))
+        cases = self.resample(voxels, *self.transforms(len(voxels), random))
         if len(self.orders) > 1:
             orders = random.choice(self.orders, len(voxels)) + 1
-            voxels = torch.stack([case.permute(0, *order) for case, order in zip(voxels, orders, strict=True)])
+            cases = [case.permute(0, *order) for case, order in zip(cases, orders, strict=True)]
+        voxels = torch.stack(cases)
         if recipe.noise:
-            voxels = voxels + recipe.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(
-                voxels
-            )
+            voxels += recipe.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(voxels)
         for case in np.flatnonzero(random.random(len(voxels)) < recipe.erasing):
             size = np.ceil(self.shape * random.uniform(0.2, 0.5, 3)).astype(int)
             start = random.integers(self.shape - size + 1)
@@ -71,38 +70,33 @@ class Augmenter:
         shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round()
         return np.concatenate([linear, (shift - (self.stored - self.shape) % 2 / 2)[..., None]], axis=2), axes
 
-    def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray | None) -> Tensor:
+    def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray | None) -> list[Tensor]:
+        """About one axis, whole slices are picked and resampled in 2D, which is many times as fast as in 3D."""
         if axes is None:
-            return self._sampled(voxels, transforms, [0, 1, 2])
-        if not axes.any():
-            return self._across(0, voxels, np.arange(len(voxels)), transforms)
-        result = voxels.new_empty(*voxels.shape[:2], *self.shape)
+            return list(_sampled(voxels, self._grids(transforms, [0, 1, 2], voxels.device)))
+        cases = {}
         for axis in np.unique(axes).tolist():
-            cases = np.flatnonzero(axes == axis)
-            for case, volume in zip(cases.tolist(), self._across(axis, voxels, cases, transforms[cases]), strict=True):
-                result[case] = volume
-        return result
+            size, stored, own = self.shape[axis], self.stored[axis], transforms[axes == axis]
+            along = own[:, axis, [axis]] * (np.arange(size) - (size - 1) / 2) + own[:, axis, 3:] + (stored - 1) / 2
+            slices = torch.from_numpy(along.round().clip(0, stored - 1).astype(int)).to(voxels.device)
+            grids = self._grids(own, [other for other in range(3) if other != axis], voxels.device)
+            # Case by case, so that the slices are still in the processor's cache when they are sampled.
+            for case, chosen, grid in zip(np.flatnonzero(axes == axis).tolist(), slices, grids, strict=True):
+                planes = voxels[case].movedim(1 + axis, 1).index_select(1, chosen)
+                cases[case] = _sampled(planes, grid.expand(len(planes), -1, -1, -1)).movedim(1, 1 + axis)
+        return [cases[case] for case in range(len(voxels))]
 
-    def _across(self, axis: int, voxels: Tensor, cases: np.ndarray, transforms: np.ndarray) -> Tensor:
-        """Picks whole slices along `axis` and resamples them in 2D, which is many times as fast as in 3D."""
-        size, stored, plane = self.shape[axis], self.stored[axis], [other for other in range(3) if other != axis]
-        slices = transforms[:, axis, [axis]] * (np.arange(size) - (size - 1) / 2) + transforms[:, axis, 3:]
-        slices = (slices + (stored - 1) / 2).round().clip(0, stored - 1).astype(int)
-        planes = voxels.new_empty(len(cases), voxels.shape[1], size, *self.stored[plane])
-        for own, case, chosen in zip(planes, cases.tolist(), torch.from_numpy(slices).to(voxels.device), strict=True):
-            torch.index_select(voxels[case].movedim(1 + axis, 1), 1, chosen, out=own)
-        return (
-            self._sampled(planes.flatten(1, 2), transforms, plane).unflatten(1, planes.shape[1:3]).movedim(2, 2 + axis)
-        )
-
-    def _sampled(self, values: Tensor, transforms: np.ndarray, axes: list[int]) -> Tensor:
-        """Interpolates (N, C, ...), whose last dimensions are these axes of the stored crop."""
-        # grid_sample wants the last axis first, running from -1 to 1 across the stored crop.
+    def _grids(self, transforms: np.ndarray, axes: list[int], device: torch.device) -> Tensor:
+        """For grid_sample, which wants the last axis first, running from -1 to 1 across the stored crop."""
         theta = 2 * transforms[:, axes[::-1]][..., [*axes, 3]] / self.stored[axes[::-1], None]
-        *steps, grid = torch.from_numpy(theta.astype(np.float32)).to(values.device).unbind(2)
+        *steps, grid = torch.from_numpy(theta.astype(np.float32)).to(device).unbind(2)
         for before, (step, size) in enumerate(zip(steps, self.shape[axes].tolist(), strict=True)):
-            along = torch.arange(size, device=values.device)[:, None] - (size - 1) / 2
+            along = torch.arange(size, device=device)[:, None] - (size - 1) / 2
             grid = grid[..., None, :] + (along * step[:, None]).view(len(step), *[1] * before, size, -1)
-        # Apple's MPS has no border padding.
-        grid, padding = (grid.clamp(-1, 1), "zeros") if values.device.type == "mps" else (grid, "border")
-        return F.grid_sample(values, grid, padding_mode=padding, align_corners=False)
+        return grid
+
+
+def _sampled(values: Tensor, grid: Tensor) -> Tensor:
+    if values.device.type == "mps":  # it has no border padding
+        return F.grid_sample(values, grid.clamp(-1, 1), align_corners=False)
+    return F.grid_sample(values, grid, padding_mode="border", align_corners=False)
