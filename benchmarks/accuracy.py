@@ -61,7 +61,7 @@ def auc_without_regression(run, data):
     """Each scored case again, by the networks that scored it before."""
     model, table = voxwise.load(run.path), scored(run.predictions).table
     for member in model.ensemble.members:
-        member.regression = None
+        member.alone = True
     cohort, labels, odds = open_cohort(data, run.recipe, run.recipe), dict(table[["case", "label"]].values), {}
     wanted = replace(cohort, cases=tuple(case for case in cohort.cases if case.name in labels))
     for case, cut, crops in model.prepared(wanted, []):

@@ -13,7 +13,6 @@ from functools import partial
 
 import torch
 from common import publish
-from einops import rearrange
 from torch import nn
 from torch.nn import functional as F
 
@@ -21,7 +20,6 @@ import voxwise
 from voxwise.core.recipe import Schedule
 from voxwise.inference.device import training_precision
 from voxwise.nets.catalogue import parameter_count, size
-from voxwise.nets.cdtransformer import CAM
 from voxwise.nets.convolution import Conv
 from voxwise.training.objectives import Objective
 from voxwise.training.step import Stepper
@@ -63,32 +61,6 @@ def plain_step(name, network, x, labels):
         return network.head(network.embed(features, present), None)
 
     return stepping(forward, network, labels)
-
-
-def textbook_cam(cam, x):
-    """CAM as the paper describes it: convolutions, and a rearrangement for each axis."""
-
-    def convolved(layer, maps):
-        return F.conv3d(maps, layer.weight[..., None, None, None])
-
-    def attended(axis, qkv, inverse_d):
-        maps, rows = "n (k c) d h w", f"n k {axis} ({' '.join(other for other in 'cdhw' if other != axis)})"
-        q, k, v = (rearrange(part, f"{maps} -> {rows}", k=cam.heads) for part in qkv.chunk(3, dim=1))
-        weights = (F.normalize(q, dim=3) @ F.normalize(k, dim=3).mT * inverse_d[:, None, None]).softmax(dim=3)
-        return rearrange(weights @ v, f"{rows} -> {maps}", **dict(zip("dhw", x.shape[2:], strict=True)))
-
-    inverse_d, qkv = cam.inverse_d.view(4, -1), convolved(cam.qkv, x)
-    y_s = convolved(cam.fuse, torch.cat([attended(axis, qkv, inverse_d[at]) for at, axis in enumerate("dhw")], dim=1))
-    return convolved(cam.project, attended("c", convolved(cam.depth_qkv, y_s), inverse_d[3]))
-
-
-def textbook_step(name, network, x, labels):
-    expected = network(x[:2])
-    for module in network.modules():
-        if isinstance(module, CAM):
-            module.forward = partial(textbook_cam, module)
-    assert torch.allclose(network(x[:2]), expected, atol=1e-2)
-    return plain_step(name, network, x, labels)
 
 
 def monai_step(name, ours, x, labels, best=False):
@@ -181,12 +153,9 @@ def beside_monai(device, rate):
 
 def beside_plain(device, rate):
     for name, work in BESIDE_PLAIN.items():
-        ways = {"": plain_step} | ({", textbook CAM": textbook_step} if name == "cdtransformer" else {})
-        *plain, ours = measure([*ways.values(), tuned_step], name, work, device)
-        model, *rest = described(name, work)
-        for how, theirs in zip(ways, plain, strict=True):
-            used = f"{share(name, work, ours, rate):.0%}"
-            yield model + how, *rest, f"{theirs:.1f}", f"{ours:.1f}", f"{theirs / ours:.2f}x", used
+        plain, ours = measure([plain_step, tuned_step], name, work, device)
+        used = f"{share(name, work, ours, rate):.0%}"
+        yield *described(name, work), f"{plain:.1f}", f"{ours:.1f}", f"{plain / ours:.2f}x", used
 
 
 def tables(device):

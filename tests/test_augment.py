@@ -53,6 +53,13 @@ def test_without_flips_left_stays_left():
         assert (out[..., 4:].sum((1, 2, 3, 4)) > out[..., :4].sum((1, 2, 3, 4))).all() != flips
 
 
+@pytest.mark.parametrize(("axes", "tilt", "count"), [("dhw", 10, 6), ("dhw", 0, 2), ("hw", 10, 2), ("dh", 0, 1)])
+def test_turns_move_only_axes_that_may_be_flipped(axes, tilt, count):
+    orders = Recipe(shape=(8, 8, 8), spacing=(1, 1, 1), turns=True, tilt=tilt, flip_axes=axes).axis_orders
+    assert len(orders) == count
+    assert all(order[at] == at for order in orders for at, axis in enumerate("dhw") if axis not in axes)
+
+
 def test_phase_dropout_keeps_one_phase_and_never_invents_one():
     present = torch.tensor([[True, False, True]]).repeat(200, 1)
     _, kept = augmenter(phase_dropout=0.9)(torch.zeros(200, 3, 9, 12, 12), present, np.random.default_rng(0))

@@ -9,10 +9,11 @@ from sklearn.preprocessing import StandardScaler
 
 import voxwise
 from voxwise.core.crops import Crops, centre
-from voxwise.core.recipe import Columns, Recipe
+from voxwise.core.recipe import Architecture, Columns, Preparation, Recipe
 from voxwise.data.measurements import thickness
 from voxwise.data.plan import plan_schedule
 from voxwise.inference.gradcam import logits_without_each_phase
+from voxwise.inference.member import Member
 from voxwise.io.table import read_table
 
 
@@ -102,3 +103,22 @@ def test_segmentations_are_told_apart_by_their_thickness_before_the_network_has_
     run = voxwise.train(tmp_path / "shapes.npz", tmp_path / "run", epochs=1, width=0.125, learning_rate=1e-9)
     assert (run.recipe.measurements, run.metrics["val"]["auc"]["value"]) == ("thickness", 1)
     assert "thickness" in (run.path / "report.html").read_text("utf-8")
+
+
+def test_a_measurement_that_hardly_varies_or_lies_far_out_cannot_overrule_the_network():
+    random, labels = np.random.default_rng(0), np.arange(100) % 2
+    measured = 1 + 1e-7 * random.standard_normal((100, 9)).astype(np.float32)
+    measured[:, 0] = labels + random.standard_normal(100)
+    settings = Preparation(phases=["image"], shape=(4, 4, 4), intensity="zscore", measurements="thickness")
+    member = Member(Architecture(width=0.125), settings, 2)
+    crops = Crops(np.zeros((100, 1, 4, 4, 4), np.float16), np.ones((100, 1), bool), measured)
+    member.fit_inputs(crops, np.arange(100), labels)
+    odd = torch.tensor([[0.5, *[0.9] * 8], [1e4, *[1] * 8]])
+    logits = member.combined([torch.zeros(2, 2)], torch.ones(2, 1, dtype=torch.bool), member.scale_sizes(odd))
+    assert abs(logits[0, 1]) < 0.2
+    assert 1 < logits[1, 1] < 5
+
+
+def test_an_effort_outranks_a_recipes_epochs():
+    epochs = [Recipe.read("sdr-former", **flags).epochs for flags in ({}, {"effort": "quick"})]
+    assert epochs == [200, None]

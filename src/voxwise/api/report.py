@@ -46,6 +46,7 @@ def report(run: Run, model: Ensemble, checked: Audit, methods: str, external: bo
         calibration=model.card.calibration,
         baseline=None if baseline is None else Predictions.of(baseline),
         baseline_region=model.card.baseline.region,
+        blended=model.members[0].regression is not None,
         phases=_phase_importance(model, [scored(row) for row in rows], main.labels[rows]) if several else {},
         mistakes=[_mistake(model, scored(row), main, row) for row in wrong],
         methods=methods,

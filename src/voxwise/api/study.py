@@ -117,8 +117,10 @@ def _is_finished(folder: Path, asked: dict[str, Any]) -> bool:
         return False
     file = folder.with_suffix(".json")
     before = json.loads(file.read_bytes()) if file.is_file() else {}
-    if changed := [name for name, value in before.items() if asked.get(name) != value] or (
-        not before and ["its origin"]
+    if (
+        changed := [name for name in asked | before if asked.get(name) != before.get(name)]
+        if before
+        else ["its origin"]
     ):
         raise InputError(
             f"{folder} is finished, but {some(changed)} changed since. Choose another folder for the study."

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-AXES = "dhw"
 SIZE_COUNT = {"none": 0, "box": 3, "mask": 4, "contents": 4, "thickness": 0}
 COUNT_A_PHASE = {"contents": 3, "thickness": 9}  # these follow the sizes, and go to a regression alone
 

@@ -3,6 +3,7 @@
 `None` means automatic. Training resolves each one from the data and writes the result to `recipe.toml`.
 """
 
+import itertools
 import math
 import os
 import tomllib
@@ -15,6 +16,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from voxwise.core import limits
 from voxwise.core.errors import InputError
+
+AXES = "dhw"
+BOX_SPACING = (2.0, 1.0, 1.0)  # a stretched box has none; its slices are taken as thicker than its pixels
 
 
 def _listed(value: Any) -> Any:
@@ -187,7 +191,7 @@ class Augmentation(Settings):
     test_flips: bool = True
     """Predict from the mean over up to four of the mirrored views that were trained on."""
     turns: bool | None = None
-    """Swap axes of equal size and spacing: the two in plane, or with tilt all three. Default: as for flips."""
+    """Swap flip axes of equal size and spacing: the two in plane, or with tilt all three. Default: where harmless."""
     rotation: Annotated[float, Field(ge=0, le=180)] | None = None
     """The largest rotation in the axial plane, in degrees."""
     tilt: Annotated[float, Field(ge=0, le=180)] | None = None
@@ -275,10 +279,31 @@ class Decision(Settings):
 class Recipe(Decision, Schedule, Augmentation, Architecture, Preparation, Columns):
     """All settings of a run, under one flat set of names."""
 
+    @property
+    def axis_orders(self) -> list[list[int]]:
+        """The orders of the axes that turns draw from; the first changes nothing."""
+        assert self.shape
+        shape, spacing = self.shape, self.spacing or BOX_SPACING
+        # A swap mirrors, so it keeps to the axes that may be flipped.
+        free = [AXES.index(axis) for axis in self.flip_axes if self.turns and (self.tilt or axis != "d")]
+        return [
+            list(order)
+            for order in itertools.permutations(range(3))
+            if all(
+                axis == at
+                or (
+                    axis in free and shape[axis] == shape[at] and math.isclose(spacing[axis], spacing[at], rel_tol=1e-5)
+                )
+                for at, axis in enumerate(order)
+            )
+        ]
+
     @classmethod
     def read(cls, recipe: str | Path | None, /, **overrides: Any) -> Self:
         """A shipped recipe or a TOML file, with `overrides` on top."""
-        return cls.checked(**({} if recipe is None else read_toml(recipe, "recipes")) | overrides)
+        stated = {} if recipe is None else read_toml(recipe, "recipes")
+        outranked = ("epochs", "cccl_epochs", "repeats") if "effort" in overrides else ()
+        return cls.checked(**{name: value for name, value in stated.items() if name not in outranked} | overrides)
 
     def to_toml(self) -> str:
         sections = []

@@ -39,8 +39,8 @@ def survey(case: Case, files: Files) -> Survey:
     return Survey(**files.cache.get(lambda: ("survey", case_stamp(case)), make)[1])
 
 
-def is_silhouette(case: Case, files: Files) -> bool:
-    """Whether the scans have only two values each, as segmentations do."""
+def is_silhouette(case: Case, files: Files) -> bool | None:
+    """Whether the scans have only two values each, as segmentations do; None if they cannot be read."""
 
     def make() -> Entry:
         arrays = (place.scan.array for place in files.locate(case).values())
@@ -49,7 +49,7 @@ def is_silhouette(case: Case, files: Files) -> bool:
     try:
         return files.cache.get(lambda: ("silhouette", case_stamp(case)), make)[1]["is"]
     except InputError:
-        return False  # cutting the case will report the cause
+        return None  # cutting the case will report the cause
 
 
 def plan_geometry(
@@ -60,7 +60,7 @@ def plan_geometry(
     uniform = uniform_region(case for case in cases if case.regions)
     recipe = recipe.filled(phases=list(cohort.phases), region="lesion" if kinds else "whole")
     lesions = recipe.region == "lesion"
-    silhouettes = not lesions and all(is_silhouette(case, Files(cache)) for case in cases[:10])
+    silhouettes = not lesions and all(is_silhouette(case, Files(cache)) is not False for case in cases[:10])
     recipe = recipe.filled(measurements="thickness" if silhouettes else "contents" if uniform == "mask" else uniform)
     if recipe.measurements == "box" and "mask" in kinds and "box" in kinds:
         raise InputError(
@@ -71,7 +71,8 @@ def plan_geometry(
     if lesions:
         field, spacing = _lesion_field(surveys, native)
     else:
-        field, spacing = _whole_field(surveys, native, _SILHOUETTE_VOXELS if silhouettes else _WHOLE_SCAN_VOXELS)
+        budget = _SILHOUETTE_VOXELS if recipe.measurements == "thickness" else _WHOLE_SCAN_VOXELS
+        field, spacing = _whole_field(surveys, native, budget)
     if recipe.spacing:
         spacing = np.array(recipe.spacing)
     elif recipe.shape:

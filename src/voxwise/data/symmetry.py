@@ -15,8 +15,8 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxwise.core.crops import AXES, Crops
-from voxwise.core.recipe import Recipe
+from voxwise.core.crops import Crops
+from voxwise.core.recipe import AXES, Recipe
 from voxwise.data.plan import Survey
 
 _FEWEST_A_CLASS = 20

@@ -6,6 +6,16 @@ import numpy as np
 from pydantic import BaseModel
 
 
+def logistic_regression(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Weights (classes, F) and intercepts (classes,), for two classes as for more."""
+    from sklearn.linear_model import LogisticRegression
+
+    fitted = LogisticRegression(max_iter=1000).fit(features, labels)
+    if len(fitted.coef_) > 1:
+        return fitted.coef_, fitted.intercept_
+    return np.vstack([0 * fitted.coef_, fitted.coef_]), np.append(0, fitted.intercept_)
+
+
 class Baseline(BaseModel):
     """Features are (N, F); NaN, for an absent phase, stands for the training mean."""
 
@@ -16,16 +26,13 @@ class Baseline(BaseModel):
 
     @classmethod
     def fit(cls, region: str, features: np.ndarray, labels: np.ndarray) -> Self:
-        from sklearn.linear_model import LogisticRegression
-
         mean = np.ma.masked_invalid(features).mean(axis=0).filled(0)
         centred = np.nan_to_num(features - mean)
         scale = centred.std(axis=0) + 1e-9
-        fitted = LogisticRegression(max_iter=1000).fit(centred / scale, labels)
-        weights, intercepts = fitted.coef_ / scale, fitted.intercept_
-        if len(weights) == 1:
-            weights, intercepts = np.vstack([0 * weights, weights]), np.append(0, intercepts)
-        return cls(region=region, mean=mean.tolist(), weights=weights.tolist(), intercepts=intercepts.tolist())
+        weights, intercepts = logistic_regression(centred / scale, labels)
+        return cls(
+            region=region, mean=mean.tolist(), weights=(weights / scale).tolist(), intercepts=intercepts.tolist()
+        )
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return np.nan_to_num(features - self.mean) @ np.array(self.weights).T + self.intercepts

@@ -54,14 +54,14 @@ def symmetry(recipes: list[Recipe]) -> str:
     for recipe in recipes:
         changes = {
             f"flips along {'/'.join(recipe.mirrored.upper())}": recipe.mirrored,
-            "axis swaps": recipe.turns,
+            "axis swaps": len(recipe.axis_orders) > 1,
             f"in-plane rotations of up to {recipe.rotation:g} degrees": recipe.rotation,
             f"tilts of up to {recipe.tilt:g} degrees": recipe.tilt,
         }
         described.append(", ".join(name for name, used in changes.items() if used))
     if len(set(described)) == 1:
         return described[0]
-    return f"changes of pose ({'; '.join(f'fold {at}: {own or None}' for at, own in enumerate(described))})"
+    return f"changes of pose (fold by fold: {'; '.join(own or 'none' for own in described)})"
 
 
 def training(recipes: list[Recipe], record: dict[str, Any]) -> str:
@@ -89,9 +89,12 @@ def training(recipes: list[Recipe], record: dict[str, Any]) -> str:
     described = "".join(f", {name} {value}" for name, value in options.items() if value is not None)
     kept = "the last epoch" if recipe.keep == "last" else "the epoch with the best validation AUC"
     start = "an earlier model's weights" if record["init"] else "random weights"
-    start = "a pretrained 2D network's weights" if recipe.pretrained else start
+    start = f"the weights of {record['pretrained']}" if recipe.pretrained else start
     optimizer = {"muon": "Muon and AdamW", "adamw": "AdamW", "adam": "Adam"}[str(recipe.optimizer)]
-    balanced = f" Classes were drawn in proportion to their size to the power {1 - recipe.balance:g}."
+    balanced = (
+        f" Classes were drawn in proportion to their size to the power {1 - recipe.balance:g}, "
+        "with the loss's logits adjusted to match."
+    )
     averaged = {
         f"{recipe.repeats} networks trained alike": (recipe.repeats or 1) > 1,
         "mirrored views": any(own.mirrored and own.test_flips for own in recipes),

@@ -42,6 +42,7 @@ class Findings:
     calibration: Calibration
     baseline: Predictions | None
     baseline_region: str
+    blended: bool  # whether the networks are averaged with a regression
     phases: dict[str, tuple[float, float | None]]  # the fall in probability without it, and its APSM weight
     mistakes: list[Mistake]
     methods: str
@@ -60,7 +61,7 @@ def write_report(folder: Path, findings: Findings) -> None:
     by_site = scores_by_site(main, findings.cohort)
     content = {
         "headline": _headline(findings, split, main),
-        "verdict": _verdict(main, baseline, baseline_scores, findings.baseline_region),
+        "verdict": _verdict(main, baseline, baseline_scores, findings),
         "operating_point": _operating_point(findings.calibration, main.classes),
         "split": split,
         "classes": main.classes,
@@ -112,7 +113,8 @@ def _headline(findings: Findings, split: str, main: Predictions) -> str:
     )
 
 
-def _verdict(main: Predictions, baseline: Predictions | None, scores: dict[str, Any] | None, region: str) -> str:
+def _verdict(main: Predictions, baseline: Predictions | None, scores: dict[str, Any] | None, findings: Findings) -> str:
+    region = findings.baseline_region
     if baseline is None or scores is None:
         return f"The plain baseline cannot be scored, since it needs a {region} for every case."
     difference = auc_difference(main, baseline)
@@ -120,10 +122,11 @@ def _verdict(main: Predictions, baseline: Predictions | None, scores: dict[str, 
     if low is None or high is None:
         return ""
     outcome = "is better" if low > 0 else "is worse" if high < 0 else "has not been shown to add anything"
+    model = "model, a network averaged with a regression on more measurements," if findings.blended else "network"
     p = p_text(difference.p)
     return (
         f"A plain baseline, logistic regression on {_BASELINE_INPUTS[region]}, reaches {with_interval(scores['auc'])}. "
-        f"The model {outcome}: the difference is {with_interval(difference.estimate, signed=True)}, "
+        f"The {model} {outcome}: the difference is {with_interval(difference.estimate, signed=True)}, "
         f"p {p if p.startswith('<') else f'= {p}'} ({difference.test})."
     )
 
@@ -163,6 +166,6 @@ def _charts(main: Predictions, baseline: Predictions | None, history: list[Any])
     if any(epoch.get("held_out_auc") is not None for fold in history for epoch in fold):
         charts["held-out-auc"] = (
             figures.learning_curves(history, {"held_out_auc": "Held out"}, "AUC"),
-            "AUC on each fold's held-out cases.",
+            "Each network's own AUC on its held-out cases.",
         )
     return charts

@@ -15,6 +15,7 @@ from voxwise.core.errors import InputError
 from voxwise.inference.ensemble import Ensemble
 
 TOLERANCE = 1e-4
+_MOST_BYTES = 2 * 10**9  # a protocol buffer holds 2 GiB
 
 
 class Deployed(nn.Module):
@@ -42,6 +43,8 @@ def write_onnx(model: Ensemble, path: Path) -> float:
         raise InputError("Export needs the extra packages: pip install onnx onnxscript onnxruntime") from None
     if model.card.architecture.convolution == "dynamic":
         raise InputError("Dynamic convolutions group cases by phase as they run, which ONNX cannot express.")
+    if sum(weight.nbytes for member in model.members for weight in member.parameters()) > _MOST_BYTES:
+        raise InputError("The weights take over 2 GB, more than one ONNX file holds. Train fewer or smaller networks.")
     example = _feed(_trial(model, 2))
     batch = torch.export.Dim("batch")
     with torch.no_grad(), _quietly():

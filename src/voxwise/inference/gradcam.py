@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from voxwise.core.crops import Crops, centre
+from voxwise.inference.device import full_precision
 from voxwise.inference.member import Member
 
 _FINE_ENOUGH = 7
@@ -85,7 +86,8 @@ def logits_without_each_phase(members: Sequence[Member], case: Crops) -> np.ndar
     phases = case.present.shape[1]
     present = case.present & ~np.eye(phases + 1, phases, -1, dtype=bool)
     possible = np.append(True, case.present[0] & (case.present.sum() > 1))
-    found = np.mean([_logits_with(member, case, present[possible]) for member in members], axis=0)
+    with full_precision(members[0].intensity.device):
+        found = np.mean([_logits_with(member, case, present[possible]) for member in members], axis=0)
     logits = np.full((phases + 1, found.shape[1]), np.nan)
     logits[possible] = found
     return logits

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import AXES, COUNT_A_PHASE, SIZE_COUNT, Crops, centre
-from voxwise.core.recipe import Architecture, Preparation
-from voxwise.evaluation.baseline import Baseline
+from voxwise.core.crops import COUNT_A_PHASE, SIZE_COUNT, Crops, centre
+from voxwise.core.recipe import AXES, Architecture, Preparation
+from voxwise.evaluation.baseline import logistic_regression
 from voxwise.inference.device import full_precision
 from voxwise.nets.catalogue import build
 
@@ -16,6 +16,8 @@ Batch = tuple[Tensor, Tensor, Tensor]  # voxels, present, measurements
 
 _SCALE_CASES = 256
 _BATCH_VOXELS = 2**19
+_LEAST_SPREAD = 0.05  # so that a measurement which hardly varies is not magnified into noise
+_FARTHEST = 5  # in standard deviations; a regression would extrapolate without bound
 
 
 class Member(nn.Module):
@@ -28,6 +30,7 @@ class Member(nn.Module):
         super().__init__()
         assert preparation.phases and preparation.shape and preparation.measurements
         self.preparation, self.shape, self.mirrors = preparation, preparation.shape, mirrors
+        self.alone = False  # whether to leave the regression out
         self.size_count = count = SIZE_COUNT[preparation.measurements]
         self.network = build(architecture, len(preparation.phases), classes, self.shape, count)
         self.count_a_phase = COUNT_A_PHASE.get(preparation.measurements, 0)
@@ -39,11 +42,13 @@ class Member(nn.Module):
     def fit_inputs(self, crops: Crops, rows: np.ndarray, labels: np.ndarray) -> None:
         """Fits all but the network. `labels` runs in step with `rows`."""
         known = np.ma.masked_invalid(crops.measurements[rows])
-        scales = [known.mean(axis=0).filled(0), known.std(axis=0).filled(1).clip(0.05)]
+        scales = [known.mean(axis=0).filled(0), known.std(axis=0).filled(1).clip(_LEAST_SPREAD)]
         self.sizes.copy_(torch.from_numpy(np.stack(scales)))
         if self.regression is not None:
-            fitted = Baseline.fit("mask", (known.filled(np.nan) - scales[0]) / scales[1], labels)
-            self.regression.copy_(torch.from_numpy(np.column_stack([fitted.weights, fitted.intercepts])))
+            features = ((known - scales[0]) / scales[1]).filled(0).clip(-_FARTHEST, _FARTHEST)
+            self.regression.copy_(
+                torch.from_numpy(np.column_stack(logistic_regression(features.astype(float), labels)))
+            )
         # All phases share one intensity scale, so that enhancement between them survives.
         if self.preparation.intensity != "cohort":
             return
@@ -88,10 +93,10 @@ class Member(nn.Module):
         Fitted apart, the two make different mistakes. As mere inputs, the intensities added little to a network.
         """
         logits = torch.stack(views).mean(dim=0)
-        if self.regression is None:
+        if self.regression is None or self.alone:
             return logits
         contents = measurements[:, self.size_count :].unflatten(1, (-1, self.count_a_phase)) * present[..., None]
-        seen = torch.cat([measurements[:, : self.size_count], contents.flatten(1)], dim=1)
+        seen = torch.cat([measurements[:, : self.size_count], contents.flatten(1)], dim=1).clamp(-_FARTHEST, _FARTHEST)
         return (logits + seen @ self.regression[:, :-1].T + self.regression[:, -1]) / 2
 
     def forward(self, voxels: Tensor, present: Tensor, measurements: Tensor) -> Tensor:

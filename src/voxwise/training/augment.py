@@ -1,15 +1,12 @@
 """Augmentation as batched resampling on the training device."""
 
-import itertools
-
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxwise.core.crops import AXES
-from voxwise.core.recipe import Recipe
+from voxwise.core.recipe import AXES, BOX_SPACING, Recipe
 
 
 class Augmenter:
@@ -19,16 +16,8 @@ class Augmenter:
         assert recipe.shape and recipe.crop_shape
         self.recipe = recipe
         self.shape, self.stored = np.array(recipe.shape), np.array(recipe.crop_shape)
-        # A stretched box has no spacing; its slices are taken as thicker than its pixels.
-        self.spacing = np.array(recipe.spacing or (2.0, 1.0, 1.0))
+        self.spacing, self.orders = np.array(recipe.spacing or BOX_SPACING), recipe.axis_orders
         self.mirrored = [axis in recipe.mirrored for axis in AXES]
-        self.orders = [[0, 1, 2]] + [
-            order
-            for order in map(list, itertools.islice(itertools.permutations(range(3)), 1, 6 if recipe.tilt else 2))
-            if recipe.turns
-            and (self.shape[order] == self.shape).all()
-            and np.allclose(self.spacing[order], self.spacing)
-        ]
 
     def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
         recipe = self.recipe

@@ -99,6 +99,7 @@ def fit(
     recipe = fold.recipe
     assert recipe.epochs
     member, pretraining, supervised = begin(fold, device, initialise)
+    member.alone = True  # the curves are to show what the network learns
     position, stored = checkpoint.load()
     member.load_state_dict(stored.get("member", {}), strict=bool(stored))
     best = stored.get("best", {})
@@ -128,6 +129,7 @@ def fit(
                 state = {"member": member.state_dict(), "best": best, "projection": objective.projection.state_dict()}
                 checkpoint.save(position, state | {"moments": moments(step.optimizer, objective)})
     member.mirrors = recipe.mirrored * recipe.test_flips  # only now, since the curves would cost four times as much
+    member.alone = False
     return member.eval(), position.history
 
 

@@ -28,7 +28,9 @@ class Pretrained:
         if backbone not in USUAL:
             raise InputError(f"{backbone} has no pretrained start. These have one: {', '.join(USUAL)}.")
         self.name, self.backbone = USUAL[backbone] if source == "hub" else source, backbone
-        file = Path(self.name) / _FILE if Path(self.name).exists() else _download(self.name)
+        local = Path(self.name).exists()
+        self.credit = "a pretrained 2D network" if local else self.name  # a report for sharing names no path
+        file = Path(self.name) / _FILE if local else _download(self.name)
         try:
             self.weights = safetensors.torch.load_file(file)
         except (OSError, safetensors.SafetensorError):

@@ -35,7 +35,7 @@ class Transfer:
 
     def _kept(self, member: Member, fold: int) -> dict[str, Tensor]:
         card = self.source.card
-        theirs = self.source.members[fold % len(self.source.members)].network
+        theirs = self.source.members[fold * card.repeats % len(self.source.members)].network
         old, new = theirs.state_dict(), member.network.state_dict()
         same_phases = card.preparation.phases == member.preparation.phases
         # Merging and the first layer after it hold one set of weights for each phase, in order.

@@ -25,6 +25,7 @@ from voxwise.io.run import Run, staged
 from voxwise.io.submissions import write_medmnist_results
 from voxwise.nets import catalogue
 from voxwise.training.checkpoint import History
+from voxwise.training.pretrained import Pretrained
 from voxwise.training.scoring import calibrate
 
 
@@ -59,6 +60,7 @@ def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: 
     cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
     record = {
         "init": job.inherited,
+        "pretrained": job.start.credit if isinstance(job.start, Pretrained) else "",
         "parameters": catalogue.parameter_count(members[0]),
         "hardware": hardware,
         "torch": torch.__version__,
