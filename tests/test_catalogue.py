@@ -122,7 +122,7 @@ def test_bf16_convolution_is_right_on_shallow_maps(kernel, stride, outputs):
             assert relative_error(tuned["weight"], plain["weight"]) < 0.02
 
 
-@pytest.mark.parametrize("depth", [2, 6])
+@pytest.mark.parametrize("depth", [2, 3, 6])
 def test_winograds_form_equals_the_direct_convolution_and_so_do_its_gradients(depth):
     x, weight = (
         torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in ((2, 3, depth, 4, 5), (4, 3, 3, 3, 3))

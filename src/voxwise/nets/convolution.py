@@ -42,7 +42,7 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
                 return Depthwise.apply(x, weight, bias)
         channels, side = weight.shape[:2], min(sizes[1:])
         wide = min(channels) >= 32 and side >= 8 and math.sqrt(channels.numel()) * side >= _WINOGRAD_WORK
-        if wide and (kernel, groups, sizes[0] % 2) == ((3, 3, 3), 1, 0) and bias is None:
+        if wide and (kernel, groups, sizes[0] * sizes[1] % 2) == ((3, 3, 3), 1, 0) and bias is None:
             return winograd(x.bfloat16(), weight)
     shallow = any(front and n <= k + 3 for n, k, front in zip(sizes, kernel, before, strict=True))
     lopsided = any(

@@ -23,7 +23,13 @@ def as_product(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape) ->
 
 
 def winograd(x: Tensor, weight: Tensor) -> Tensor:
-    """A 3x3x3 convolution by F(2, 3) along D (Lavin and Gray, 2016): two slices from four 2D convolutions, not six."""
+    """A 3x3x3 convolution by F(2, 3) along D (Lavin and Gray, 2016): two slices from four 2D convolutions, not six.
+
+    Where D is odd it runs along H, which must then be even.
+    """
+    if x.shape[2] % 2:
+        across = x.transpose(2, 3).contiguous(memory_format=torch.channels_last_3d)
+        return winograd(across, weight.transpose(2, 3)).transpose(2, 3).contiguous(memory_format=torch.channels_last_3d)
     first, middle, last = weight.unbind(2)
     kernels = first, (first + middle + last) / 2, (first - middle + last) / 2, last
     products = [
