@@ -140,11 +140,21 @@ def test_bf16_convolution_is_right_on_wide_and_large_maps(shape):
     assert max(relative_error(tuned_y, y), relative_error(tuned["weight"], plain["weight"])) < 0.02
 
 
+@pytest.mark.parametrize("depth", [2, 3])
+def test_fp32_training_is_right_on_wide_and_large_maps(depth):
+    conv, x = Conv(64, 64), torch.randn(2, depth, 28, 28, 64, requires_grad=True).movedim(4, 1)
+    found, expected = conv(x), F.conv3d(x.double(), conv.weight.double(), padding=1)
+    slopes = torch.randn_like(found)
+    ours, theirs = ((y.detach(), *torch.autograd.grad(y, (x, conv.weight), slopes.to(y))) for y in (found, expected))
+    assert max(map(relative_error, ours, theirs)) < 1e-5
+
+
 @pytest.mark.parametrize("kernel", [3, 5, (1, 3, 3)])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 4, 3), (7, 14, 14), (14, 28, 56), (3, 112, 112)])
-def test_depthwise_gradients_equal_pytorchs_own_in_float64(kernel, shape):
-    conv, x = Conv(20, 20, kernel, bias=True, groups=20), torch.randn(2, 20, *shape, requires_grad=True)
-    with torch.autocast("cpu", torch.bfloat16):
+@pytest.mark.parametrize("half", [True, False])
+def test_depthwise_gradients_equal_pytorchs_own_in_float64(kernel, shape, half):
+    conv, x = Conv(20, 20, kernel, bias=True, groups=20), torch.randn(2, *shape, 20, requires_grad=True).movedim(4, 1)
+    with torch.autocast("cpu", torch.bfloat16, enabled=half):
         found = conv(x)
     expected = F.conv3d(x.double(), conv.weight.double(), conv.bias.double(), padding="same", groups=20)
     slopes = torch.randn_like(found)

@@ -36,14 +36,17 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
     small = math.prod(-(-n // s) for n, s in zip(sizes, stride, strict=True)) <= _SMALL_MAP_VOXELS
     if cpu_bf16 and small and groups == 1 and len(weight) >= _WIDE_CHANNELS:
         return as_product(_padded(x, before, after), weight, bias, stride)
-    if cpu_bf16 and stride == (1, 1, 1) and before == after:
+    # Prediction and export keep the direct form, as does the default layout, which these forms would have to copy.
+    fp32_training = x.is_cpu and x.dtype == torch.float32 and x.requires_grad and x.stride(1) == 1
+    if (cpu_bf16 or fp32_training) and stride == (1, 1, 1) and before == after:
+        precision = torch.bfloat16 if cpu_bf16 else torch.float32
         if weight.shape[:2] == (groups, 1) and groups > 1:
             with torch.autocast("cpu", enabled=False):  # depthwise kernels are faster in fp32
-                return Depthwise.apply(x, weight, bias)
+                return Depthwise.apply(x, weight, bias, precision)
         channels, side = weight.shape[:2], min(sizes[1:])
         wide = min(channels) >= 32 and side >= 8 and math.sqrt(channels.numel()) * side >= _WINOGRAD_WORK
         if wide and (kernel, groups, sizes[0] * sizes[1] % 2) == ((3, 3, 3), 1, 0) and bias is None:
-            return winograd(x.bfloat16(), weight)
+            return winograd(x.to(precision), weight)
     shallow = any(front and n <= k + 3 for n, k, front in zip(sizes, kernel, before, strict=True))
     lopsided = any(
         (n + 2 * front - k) // s + 1 != -(-n // s) for n, k, s, front in zip(sizes, kernel, stride, before, strict=True)

@@ -83,19 +83,20 @@ class Depthwise(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, precision: torch.dtype) -> Tensor:
         padded = _with_margin(x, weight)
         ctx.save_for_backward(padded, weight)
-        return F.conv3d(padded, weight, bias, groups=len(weight)).bfloat16()
+        return F.conv3d(padded, weight, bias, groups=len(weight)).to(precision)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
         padded, weight = ctx.saved_tensors
         of_x = F.conv3d(_with_margin(gradient, weight), weight.flip(2, 3, 4), groups=len(weight))
         of_weight = torch.zeros_like(weight)
         for case, own in zip(padded.split(1), gradient.float(), strict=True):
             of_weight += F.conv3d(case, own[:, None], groups=len(weight)).transpose(0, 1)
-        return of_x, of_weight, gradient.sum(dim=(0, 2, 3, 4), dtype=weight.dtype) if ctx.needs_input_grad[2] else None
+        of_bias = gradient.sum(dim=(0, 2, 3, 4), dtype=weight.dtype) if ctx.needs_input_grad[2] else None
+        return of_x, of_weight, of_bias, None
 
 
 def _with_margin(x: Tensor, weight: Tensor) -> Tensor:
