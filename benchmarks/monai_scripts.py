@@ -71,11 +71,11 @@ def train(table, epochs):
         )
         for split, steps in (("train", fixed + random), ("val", fixed))
     }
-    val = next(iter(DataLoader(data["val"], len(data["val"]))))
+    val = next(iter(DataLoader(data["val"], batch_size=len(data["val"]))))
     network = DenseNet121(spatial_dims=3, in_channels=1, out_channels=2).to(memory_format=torch.channels_last_3d)
     half = torch.cpu._is_avx512_bf16_supported() and bf16_is_right(network, val["image"].as_tensor()[:BATCH])
     optimizer = torch.optim.AdamW(network.parameters(), fused=True)
-    loader = DataLoader(data["train"], BATCH, shuffle=True, drop_last=True)
+    loader = DataLoader(data["train"], batch_size=BATCH, shuffle=True, drop_last=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, int(epochs) * len(loader))
     for _ in range(int(epochs)):
         for batch in loader:
@@ -99,7 +99,7 @@ def predict(table, run):
     data = Dataset(rows, transforms.Compose(loading(32, settings.spacing[::-1], settings.shape[::-1])))
     logits = []
     with torch.no_grad():
-        for batch in DataLoader(data, BATCH, num_workers=os.cpu_count() if len(rows) > 1 else 0):
+        for batch in DataLoader(data, batch_size=BATCH, num_workers=os.cpu_count() if len(rows) > 1 else 0):
             x = batch["image"].as_tensor().float().transpose(2, 4)
             present, nothing = torch.ones(len(x), 1, dtype=torch.bool), torch.zeros(len(x), 0)
             logits.append(sum(member(member.scale_voxels(x), present, nothing) for member in model.members))
