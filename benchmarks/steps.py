@@ -168,6 +168,7 @@ def tables(device):
 
 
 if __name__ == "__main__":
-    for table in tables("cpu"):
-        if table[0] in sys.argv or len(sys.argv) == 1:
-            publish(*table)
+    half = training_precision(torch.device("cpu")) != torch.float32
+    for table, *content in tables("cpu"):
+        if table in sys.argv or len(sys.argv) == 1:
+            publish(table if half else f"{table}-fp32", *content)
