@@ -21,8 +21,8 @@ def measure(count):
     with tempfile.TemporaryDirectory() as scratch:
         folder, random, lines = Path(scratch), np.random.default_rng(0), ["case,patient,label,image,box_voxel"]
         for index in range(count):
-            write_nifti(folder / f"{index}.nii", random.integers(-200, 200, (40, 40, 40), np.int16), np.eye(4))
-            lines.append(f"{index},{index // 2},{'ab'[index % 2]},{index}.nii,10 10 10 29 29 29")
+            write_nifti(folder / f"{index}.nii.gz", random.integers(-200, 200, (40, 40, 40), np.int16), np.eye(4))
+            lines.append(f"{index},{index // 2},{'ab'[index % 2]},{index}.nii.gz,10 10 10 29 29 29")
         (folder / "cases.csv").write_text("\n".join(lines))
         command = "-m voxwise train cases.csv -o run --cache cache --epochs 1 --folds 2 --width 0.25"
         started, peak = time.perf_counter(), 0
