@@ -149,6 +149,14 @@ def test_fp32_training_is_right_on_wide_and_large_maps(depth):
     assert max(map(relative_error, ours, theirs)) < 1e-5
 
 
+def test_a_pointwise_convolution_on_one_thread_keeps_the_layout():
+    conv, x = Conv(3, 4, 1, bias=True), torch.randn(2, 5, 6, 7, 3, requires_grad=True).movedim(4, 1)
+    assert torch.get_num_threads() == 1
+    found = conv(x)
+    assert found.is_contiguous(memory_format=torch.channels_last_3d)
+    assert torch.allclose(found, F.conv3d(x, conv.weight, conv.bias), atol=1e-6)
+
+
 @pytest.mark.parametrize("kernel", [3, 5, (1, 3, 3)])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 4, 3), (7, 14, 14), (14, 28, 56), (3, 112, 112)])
 @pytest.mark.parametrize("half", [True, False])

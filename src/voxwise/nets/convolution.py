@@ -38,6 +38,10 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Shape, groups
         return as_product(_padded(x, before, after), weight, bias, stride)
     # Prediction and export keep the direct form, as does the default layout, which these forms would have to copy.
     fp32_training = x.is_cpu and x.dtype == torch.float32 and x.requires_grad and x.stride(1) == 1
+    pointwise = (kernel, stride, groups) == ((1, 1, 1), (1, 1, 1), 1)
+    if fp32_training and pointwise and len(x) < 16 and torch.get_num_threads() == 1:
+        # As under torchrun. PyTorch would leave oneDNN here, and hand the default layout on to every later layer.
+        return F.linear(x.movedim(1, 4), weight.flatten(1), bias).movedim(4, 1)
     if (cpu_bf16 or fp32_training) and stride == (1, 1, 1) and before == after:
         precision = torch.bfloat16 if cpu_bf16 else torch.float32
         if weight.shape[:2] == (groups, 1) and groups > 1:
