@@ -12,8 +12,7 @@ from pathlib import Path
 import numpy as np
 from common import publish, timed_process
 
-from voxwise.core.predictions import Predictions
-from voxwise.evaluation.metrics import score, with_interval
+from voxwise.evaluation.metrics import with_interval
 from voxwise.io.run import Run
 
 SETS = {"vessel": "VesselMNIST3D 28", "adrenal": "AdrenalMNIST3D 64", "lidc": "LIDC"}
@@ -46,11 +45,8 @@ def train_missing(folder, data):
 
 def scores_of(run, wanted):
     """On the test split, where MedMNIST's accuracy calls the likeliest class; else on the cross-validation."""
-    split, own = Predictions.of(run.predictions).headline()
-    if split == "test":
-        own = Predictions(own.table.assign(predicted=np.array(own.classes)[own.probabilities.argmax(1)]), own.classes)
-    found = score(own)
-    return [found[name.lower()] for name in wanted]
+    found = run.metrics.get("test") or run.metrics["cv"]
+    return [found[{"AUC": "auc", "accuracy": "argmax_accuracy"}[name]] for name in wanted]
 
 
 def cost_of(run):
