@@ -28,6 +28,7 @@ import voxwise
 from voxwise import InputError, read_scan
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Columns, Preparation, Recipe
+from voxwise.core.sampling import resample
 from voxwise.core.scan import Scan
 from voxwise.data import files as files_module
 from voxwise.data.align import breathing_shift
@@ -36,7 +37,6 @@ from voxwise.data.cache import Cache
 from voxwise.data.files import Files
 from voxwise.data.lesion import Lesion
 from voxwise.data.prepare import cut
-from voxwise.data.sampling import resample
 from voxwise.io.table import read_table, single_case
 
 SETTINGS = Preparation(crop_shape=(21, 21, 21), spacing=(1, 1, 1), align=False)

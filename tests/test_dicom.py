@@ -12,7 +12,7 @@ from pydicom.uid import JPEGLSLossless, RLELossless, generate_uid
 from voxwise import InputError, read_scan
 from voxwise.core.cohort import Mask, Source
 from voxwise.core.grid import Grid
-from voxwise.data.sampling import check_no_gap, resample
+from voxwise.core.sampling import check_no_gap, resample
 from voxwise.io.masks import read_mask
 
 

@@ -13,13 +13,13 @@ from voxwise.core.cohort import Case
 from voxwise.core.errors import InputError, Problem
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Preparation, Recipe
+from voxwise.core.sampling import resample
 from voxwise.data.audit import Audit, audit, describe
 from voxwise.data.cache import Cache, cache_folder
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.confounds import warnings_about
 from voxwise.data.files import Files
 from voxwise.data.prepare import cut
-from voxwise.data.sampling import resample
 from voxwise.data.splits import make_splits
 from voxwise.data.workers import each_case
 from voxwise.evaluation.pages import write_page

@@ -15,10 +15,10 @@ from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.files import file_name
 from voxwise.core.grid import Grid, as_shape
 from voxwise.core.recipe import Columns, Preparation
+from voxwise.core.sampling import paint
 from voxwise.core.scan import Scan
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.prepare import Cut
-from voxwise.data.sampling import paint
 from voxwise.evaluation.pictures import Picture, axial_views, telling_slice, write_sheet
 from voxwise.inference.gradcam import Evidence, grad_cam, logits_without_each_phase
 from voxwise.io.labels import label_key

@@ -35,6 +35,9 @@ class Scan:
     acquired: str = ""  # YYYYMMDDhhmmss where the file says so
     patient: str = ""  # where the file says so
     gaps: tuple[Gap, ...] = ()
+    # For DICOM, (slices, 3): the first voxel of each acquired slice in RAS mm, in the order of the third axis.
+    # Where steps are uneven, the grid's own slices are interpolated between these.
+    slice_origins: np.ndarray | None = None
     notes: tuple[str, ...] = ()
 
     @classmethod

@@ -4,9 +4,9 @@ import numpy as np
 import SimpleITK as sitk
 
 from voxwise.core.grid import NETWORK_AXES, Grid, as_shape
+from voxwise.core.sampling import resample
 from voxwise.core.scan import Scan
 from voxwise.data.lesion import Lesion
-from voxwise.data.sampling import resample
 
 LARGEST_SHIFT_MM = 20.0
 _SMALLEST_SHIFT_MM = 1.5  # below this, a gain is as likely to come from interpolation as from the anatomy

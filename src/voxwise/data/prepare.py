@@ -11,12 +11,12 @@ from voxwise.core.errors import InputError
 from voxwise.core.facts import Facts, PhaseFacts
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Preparation
+from voxwise.core.sampling import box_grid, check_no_gap, resample
 from voxwise.core.scan import Scan
 from voxwise.data import content, intensity
 from voxwise.data.cache import Entry
 from voxwise.data.files import Files, Located, case_stamp
 from voxwise.data.measurements import contents, thickness
-from voxwise.data.sampling import box_grid, check_no_gap, resample
 
 _SHAPING = {"crop", "crop_shape", "spacing", "box_margin", "align"}
 _BASELINE_RADIUS_MM = 5.0

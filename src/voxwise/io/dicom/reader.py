@@ -94,6 +94,7 @@ def stack_scan(stack: Stack) -> Scan:
         acquired=min(frame.acquired for frame in frames),
         patient=first.series.patient,
         gaps=gaps,
+        slice_origins=np.array([frame.position for frame in frames]) @ LPS_TO_RAS[:3, :3],
         notes=(*notes, *(f"slices are missing {gap}" for gap in gaps)),
     )
 

@@ -1,0 +1,1 @@
+"""Named measurements of a lesion: shape, intensity, texture, surroundings and contrasts."""
