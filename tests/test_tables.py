@@ -151,6 +151,14 @@ def test_a_template_with_a_blank_field_is_an_absent_phase(tmp_path):
     assert [(case.patient, list(case.images)) for case in cohort.cases] == [("P1", ["v"]), ("P1", ["a", "v"])]
 
 
+def test_spellings_of_an_id_are_one_patient_and_each_case_keeps_its_cells(tmp_path):
+    ids = ["P 01", "p01", "P\u00a00\u200b1", "\uff30\uff10\uff11", "P1"]
+    rows = [["patient", "label", "image", "Age (y)"], *([id, "x", "a.nii", age] for age, id in enumerate(ids))]
+    cases = read(tmp_path, text(rows)).cases
+    assert [case.patient for case in cases] == ["P 01"] * 4 + ["P1"]
+    assert cases[1].cells == {"patient": "p01", "label": "x", "image": "a.nii", "Age (y)": "1"}
+
+
 def test_bad_rows_are_all_reported(tmp_path):
     rows = [
         *ROWS,

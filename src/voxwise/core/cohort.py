@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,16 @@ SINGLE_PHASE = "image"  # the name of the phase in a table that has only `image`
 SHARED = ""  # the key of a region that serves every phase
 UNSETTLED = "??"  # how `import dicom` marks a cell that the user has to decide
 
-_SELECTOR = re.compile(r"#\s*(series|acquisition|echo|b|volume|spacing|segment|point|sheet)\s*=([^#]*)$", re.IGNORECASE)
+_SELECTOR = re.compile(
+    r"#\s*(series|acquisition|echo|b|volume|spacing|segment|place|point|sheet|encoding)\s*=([^#]*)$", re.IGNORECASE
+)
+
+
+def patient_key(id: str) -> str:
+    """What patient ids are matched by: letter case, spacing and invisible characters do not count. `007` is not `7`."""
+    # Cf is Unicode's category of zero-width characters and marks of direction.
+    visible = "".join(letter for letter in id if unicodedata.category(letter) != "Cf")
+    return "".join(unicodedata.normalize("NFKC", visible).casefold().split())
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,7 @@ class Case:
     split: str = ""
     fold: str = ""
     site: str = ""
+    cells: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # its row, by column name
 
     @property
     def region_kind(self) -> str:

@@ -43,6 +43,9 @@ class Sheet:
             raise InputError(f"{self.name} has no column '{name}'. Its columns are: {columns}.")
         return index
 
+    def by_name(self, row: list[str]) -> dict[str, str]:
+        return {name: text for name, text in zip(self.header, row, strict=True) if name}
+
 
 def read_sheet(source: Source, is_wanted: Callable[[str], bool]) -> Sheet:
     """Reads CSV, TSV or xlsx.

@@ -22,6 +22,7 @@ from voxwise.core.cohort import (
     Point,
     Region,
     Source,
+    patient_key,
 )
 from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.progress import say
@@ -61,13 +62,14 @@ def read_table(path: str | Path, columns: Columns, phases: list[str] | None = No
             left_out.append(Problem(number, name, f"label {label} is outside --classes" if label else "no label"))
             continue
         try:
-            cases.append(replace(layout.case(row, name), row=number, label=names.get(label_key(label), "")))
+            case = layout.case(row, name)
+            cases.append(replace(case, row=number, label=names.get(label_key(label), ""), cells=sheet.by_name(row)))
         except InputError as error:
             problems.append(Problem(number, name, str(error)))
 
     # P01 and p01 as two patients would be a leak.
-    spelling = {case.patient.casefold(): case.patient for case in reversed(cases)}
-    cases = [replace(case, patient=spelling[case.patient.casefold()]) for case in cases]
+    spelling = {patient_key(case.patient): case.patient for case in reversed(cases)}
+    cases = [replace(case, patient=spelling[patient_key(case.patient)]) for case in cases]
     problems += _repeated_names(cases)
     failed = {problem.row for problem in problems}
     return Cohort(

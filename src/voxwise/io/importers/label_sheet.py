@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from voxwise.core.cohort import UNSETTLED, Source
+from voxwise.core.cohort import UNSETTLED, Source, patient_key
 from voxwise.core.errors import InputError, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
@@ -40,17 +40,18 @@ def read_labels(path: str | Path, columns: Columns, folder: Path) -> list[Row]:
 
 def join(studies: list[Row], labels: list[Row]) -> list[Row]:
     """A row for each of a patient's lesions. Where several studies could be meant, the label is left unsettled."""
+    # One spelling for each patient, and the scans' where they have one.
+    spelling = {patient_key(row["patient"]): row["patient"] for row in reversed([*studies, *labels])}
+    studies = [row | {"patient": spelling[patient_key(row["patient"])]} for row in studies]
+    labels = [row | {"patient": spelling[patient_key(row["patient"])]} for row in labels]
     by_patient = defaultdict(list)
     for row in labels:
         by_patient[row["patient"]].append(row)
     counts = Counter(study["patient"] for study in studies)
     if missing := sorted(set(by_patient) - set(counts)):
-        near = [
-            name
-            for name in missing
-            if name.casefold().lstrip("0") in {other.casefold().lstrip("0") for other in counts}
-        ]
-        hint = f" {some(near)} would match but for leading zeros or letter case; correct the sheet." if near else ""
+        unpadded = {patient_key(name).lstrip("0") for name in counts}
+        near = [name for name in missing if patient_key(name).lstrip("0") in unpadded]
+        hint = f" {some(near)} would match but for leading zeros; correct the sheet." if near else ""
         say(f"{len(missing)} patients of the label sheet have no scan: {some(missing)}.{hint}")
     if unlabelled := sorted(set(counts) - set(by_patient)):
         say(f"{len(unlabelled)} patients have no row in the label sheet: {some(unlabelled)}.")
