@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from phantoms import AFFINE, BLOB, LAYOUTS, SHAPE, blob_position, itk_image, laid_out, oblique, phantom, save
 
 from voxwise import InputError, read_scan
+from voxwise.core.cohort import Source
 from voxwise.core.scan import Scan
+from voxwise.io.scans import files_of
 
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd", "a.nhdr", "a.mha", "a.mhd", "dicom"])
@@ -133,3 +135,19 @@ def test_a_qform_whose_qfac_is_zero(tmp_path):
     header["sform_code"], header["pixdim"][0] = 0, 0
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4) + phantom().tobytes(order="F"))
     assert np.allclose(read_scan(tmp_path / "a.nii").affine, AFFINE)
+
+
+def test_files_of_names_every_file_that_is_read(tmp_path):
+    def names(path):
+        return sorted(file.name for file in files_of(Source(path)))
+
+    assert names(save(tmp_path / "a.mhd", phantom())) == ["a.mhd", "a.raw"]
+    assert names(save(tmp_path / "b.nhdr", phantom())) == ["b.nhdr", "b.raw"]
+    nibabel.save(nibabel.Nifti1Pair(phantom(), AFFINE), tmp_path / "c.img.gz")
+    assert names(tmp_path / "c.img.gz") == names(tmp_path / "c.hdr.gz") == ["c.hdr.gz", "c.img.gz"]
+    assert names(save(tmp_path / "ct", phantom())) == sorted(f"IM{k}" for k in range(14))
+    (tmp_path / "d.files").write_text("ct/IM0\nct/IM1\n")
+    assert names(tmp_path / "d.files") == ["IM0", "IM1", "d.files"]
+    for value in ("LIST 2D\nz01.raw\nz03.raw", "z%02d.raw 1 3 2"):
+        (tmp_path / "e.mhd").write_text(f"NDims = 3\nElementDataFile = {value}\n")
+        assert names(tmp_path / "e.mhd") == ["e.mhd", "z01.raw", "z03.raw"]

@@ -63,9 +63,3 @@ class ItkFile:
 def open_itk(source: Source) -> Scan:
     file = ItkFile(source.path)
     return file.scan(volume_index(source, file.volumes))
-
-
-def data_files(header: Path) -> list[Path]:
-    """The files that hold the voxels of a detached `.mhd` or `.nhdr` header."""
-    names = re.findall(rb"^(?:ElementDataFile\s*=|data ?file:)\s*(.+?)\s*$", header.read_bytes(), re.MULTILINE)
-    return [header.parent / name.decode(errors="replace") for name in names]

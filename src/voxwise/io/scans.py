@@ -9,6 +9,7 @@ from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError, some
 from voxwise.core.grid import Grid
 from voxwise.core.scan import Scan
+from voxwise.io.detached import data_files, pair_of
 from voxwise.io.listing import files_in
 
 _ENDINGS = {"nifti": (".nii", ".nii.gz"), "itk": (".nrrd", ".nhdr", ".mha", ".mhd"), "arrays": (".npz",)}
@@ -58,15 +59,17 @@ def with_stated_spacing(scan: Scan, source: Source) -> Scan:
     return replace(scan, grid=Grid(scan.grid.shape, affine))
 
 
+def files_of(source: Source) -> list[Path]:
+    """Every file that reading `source` reads, or would read if it existed."""
+    path = source.path
+    if path.is_dir():
+        return files_in(path)
+    return list(dict.fromkeys([path, *files_in(path), *data_files(path), *(pair_of(path) or ())]))
+
+
 def stamp(source: Source) -> list[object]:
     """A value that changes whenever a file behind `source` does."""
-    path = source.path
-    files = files_in(path)
-    if path.suffix.lower() in (".mhd", ".nhdr") and path.is_file():
-        from voxwise.io.itk import data_files
-
-        files += data_files(path)
-    states = [(file.name, file.stat()) for file in files if file.exists()]
+    states = [(file.name, file.stat()) for file in files_of(source) if file.exists()]
     return [
         str(source),
         *((name, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for name, state in states),

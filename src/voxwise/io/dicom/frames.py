@@ -13,9 +13,7 @@ from pydicom.errors import InvalidDicomError
 
 from voxwise.core import limits
 from voxwise.core.errors import InputError
-
-# Scanners' headers are full of harmless breaches of the standard, such as over-long numbers.
-pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+from voxwise.io.dicom import without_validation
 
 _SIEMENS_B, _GE_B, _PHILIPS_B = 0x0019100C, 0x00431039, 0x20011003
 _KEYWORDS = """
@@ -67,6 +65,7 @@ class Frame:
     plain: tuple[str, int, int] | None  # for uncompressed pixels: dtype, bits stored, and the data's offset
 
 
+@without_validation()
 def read_frames(path: Path) -> list[Frame]:
     """Nothing for a file that is not a DICOM image."""
     try:
