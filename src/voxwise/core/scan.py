@@ -25,6 +25,15 @@ class Gap:
         return f"between {self.start:.1f} and {self.end:.1f} mm along the slice normal"
 
 
+@dataclass(frozen=True)
+class DicomUids:
+    """What a DICOM segmentation knows its scan by."""
+
+    series: str
+    frame_of_reference: str
+    instances: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Scan:
     """`array[i, j, k]` lies at `affine @ (i, j, k, 1)` in RAS millimetres, as in nibabel."""
@@ -38,6 +47,8 @@ class Scan:
     # For DICOM, (slices, 3): the first voxel of each acquired slice in RAS mm, in the order of the third axis.
     # Where steps are uneven, the grid's own slices are interpolated between these.
     slice_origins: np.ndarray | None = None
+    uids: DicomUids | None = None
+    itk_affines: tuple[np.ndarray, ...] = ()  # for NIfTI, the other ways in which ITK may read its header
     notes: tuple[str, ...] = ()
 
     @classmethod

@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +17,7 @@ from voxwise.core import limits
 from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError
 from voxwise.core.files import atomic
-from voxwise.core.grid import Grid, as_shape
+from voxwise.core.grid import LPS_TO_RAS, Grid, as_shape
 from voxwise.core.scan import Scan, Window
 from voxwise.io.parts import volume_index
 
@@ -43,7 +43,9 @@ def open_nifti(source: Source) -> Scan:
     if dtype.kind not in "iuf":
         raise InputError(f"{path} holds colour or complex voxels, not one intensity each.")
     volume = volume_index(source, math.prod(sizes[3:]))
-    affine[:3] *= _MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    itk_affines = _itk_affines(header)
+    for matrix in (affine, *itk_affines):
+        matrix[:3] *= _MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
     offset = max(header.get_data_offset(), kind.single_vox_offset) + volume * math.prod(shape) * dtype.itemsize
 
     @cache
@@ -67,7 +69,21 @@ def open_nifti(source: Source) -> Scan:
 
     oriented = header["sform_code"] or header["qform_code"]
     notes = () if oriented else (f"{path.name} states no orientation, so its axes are taken as L, A, S",)
-    return Scan(Grid(shape, affine), read, notes=notes)
+    return Scan(Grid(shape, affine), read, itk_affines=itk_affines, notes=notes)
+
+
+def _itk_affines(header: Any) -> tuple[np.ndarray, ...]:
+    """ITK often takes the qform where nibabel takes the sform, and always takes the voxel size from pixdim."""
+    sizes = np.append(np.abs(header["pixdim"][1:4]), 1)
+    affines = [] if header["sform_code"] or header["qform_code"] else [LPS_TO_RAS * sizes]
+    sform = header.get_sform()
+    lengths = np.append(np.linalg.norm(sform[:3, :3], axis=0), 1)
+    if header["sform_code"] and lengths.all():
+        affines.append(sform / lengths * sizes)
+    if header["qform_code"]:
+        with suppress(ValueError, HeaderDataError):  # a faulty qform does no harm beside a sound sform
+            affines.append(header.get_qform())
+    return tuple(matrix for matrix in affines if np.isfinite(matrix).all() and sizes.all())
 
 
 @contextmanager

@@ -23,6 +23,7 @@ _KEYWORDS = """
     AcquisitionNumber InstanceNumber ImagePositionPatient ImageOrientationPatient TemporalPositionIdentifier
     SamplesPerPixel PhotometricInterpretation NumberOfFrames Rows Columns PixelSpacing BitsAllocated BitsStored HighBit
     PixelRepresentation RescaleIntercept RescaleSlope SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    FrameOfReferenceUID
 """
 _TAGS = [*map(pydicom.tag.Tag, _KEYWORDS.split()), *map(pydicom.tag.Tag, (_SIEMENS_B, _GE_B, _PHILIPS_B))]
 _IMAGE_CLASSES = ("1.2.840.10008.5.1.4.1.1.2", "1.2.840.10008.5.1.4.1.1.4")  # CT and MR
@@ -37,6 +38,7 @@ class Series:
     patient: str
     study: str
     date: str
+    frame_of_reference: str
 
     def __str__(self) -> str:
         return f"series {self.number or '?'} '{self.description}'"
@@ -154,6 +156,7 @@ def _frames(path: Path, data: pydicom.Dataset, pixels_at: int | None) -> Iterato
         top.text("PatientID"),
         top.text("StudyInstanceUID"),
         top.text("StudyDate"),
+        top.text("FrameOfReferenceUID"),
     )
     size, count = (
         (int(top.number("Columns")), int(top.number("Rows"))),

@@ -10,7 +10,7 @@ from voxwise.core import limits
 from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError
 from voxwise.core.grid import LPS_TO_RAS, Grid
-from voxwise.core.scan import Gap, Scan, Window
+from voxwise.core.scan import DicomUids, Gap, Scan, Window
 from voxwise.io.dicom.frames import Frame, read_frames
 from voxwise.io.dicom.pixels import check_complete, read_pixels
 from voxwise.io.dicom.stacks import Stack, choose_series, choose_stack, normal
@@ -94,6 +94,7 @@ def stack_scan(stack: Stack) -> Scan:
         acquired=min(frame.acquired for frame in frames),
         patient=first.series.patient,
         gaps=gaps,
+        uids=DicomUids(first.series.uid, first.series.frame_of_reference, frozenset(frame.uid for frame in frames)),
         slice_origins=np.array([frame.position for frame in frames]) @ LPS_TO_RAS[:3, :3],
         notes=(*notes, *(f"slices are missing {gap}" for gap in gaps)),
     )
