@@ -89,6 +89,7 @@ class Case:
     split: str = ""
     fold: str = ""
     site: str = ""
+    unused: dict[str, Source] = field(default_factory=dict)  # phases left out, on which a mask may have been drawn
     cells: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # its row, by column name
 
     @property

@@ -105,6 +105,7 @@ class _Layout:
     images: dict[str, roles.Cell]
     regions: list[tuple[str, str, roles.Cell]]  # role, phase, cell; by rank
     folder: Path
+    unused: dict[str, roles.Cell]
 
     @classmethod
     def of(
@@ -159,7 +160,8 @@ class _Layout:
                 raise InputError(f"{sheet.name} gives voxel regions only for phases that are not used.")
             regions = [(role, SHARED, cell) for role, _, cell in regions]
         used = {phase: available[phase] for phase in wanted if phase in available}
-        return cls(roles.plain_cells(sheet, columns), used, regions, folder)
+        unused = {phase: cell for phase, cell in available.items() if phase not in used}
+        return cls(roles.plain_cells(sheet, columns), used, regions, folder, unused)
 
     def get(self, role: str, row: list[str]) -> str:
         return self.plain[role](row) if role in self.plain else ""
@@ -191,6 +193,7 @@ class _Layout:
             split=_SPLITS[key(split)],
             fold=label_key(self.get("fold", row)),
             site=self.get("site", row),
+            unused={phase: self._source(text) for phase, cell in self.unused.items() if (text := cell(row))},
         )
 
     def _source(self, text: str) -> Source:
