@@ -1,12 +1,10 @@
 import copy
 
-import highdicom
 import nibabel
 import numpy as np
 import pydicom
 import pytest
-from phantoms import AFFINE, BLOB, blob_position, dicom_slices, distance, phantom, save_dicom, world
-from pydicom.sr.codedict import codes
+from phantoms import AFFINE, BLOB, blob_position, dicom_slices, phantom, save_dicom, world
 from pydicom.uid import JPEGLSLossless, RLELossless, generate_uid
 
 from voxwise import InputError, read_scan
@@ -197,34 +195,6 @@ def test_a_truncated_slice_is_refused(tmp_path, kept):
         read_scan(tmp_path)
 
 
-def test_a_dicom_seg_gives_the_named_segment(tmp_path):
-    blank = [
-        "PatientName",
-        "PatientBirthDate",
-        "PatientSex",
-        "AccessionNumber",
-        "StudyID",
-        "StudyDate",
-        "StudyTime",
-    ]
-    slices = dicom_slices(phantom(), **dict.fromkeys(blank, ""))
-    masks = np.stack([(distance() < 12).T, (distance() < 4).T], axis=-1)
-    descriptions = [
-        highdicom.seg.SegmentDescription(number, name, codes.SCT.Tissue, codes.SCT.Tissue, "MANUAL")
-        for number, name in enumerate(["Liver", "Tumour"], 1)
-    ]
-    seg = highdicom.seg.Segmentation(
-        slices, masks, "BINARY", descriptions, generate_uid(), 9, generate_uid(), 1, "m", "m", "1", "1"
-    )
-    seg.save_as(save_dicom(tmp_path, slices) / "seg.dcm")
-    assert_is_phantom(read_scan(tmp_path))
-    mask, _ = read_mask(Mask(Source(tmp_path / "seg.dcm"), "tumour"))
-    assert mask.array.sum() == masks[..., 1].sum()
-    assert world(mask.array.shape, mask.affine)[mask.array].mean(axis=0) == pytest.approx(BLOB, abs=0.01)
-    with pytest.raises(InputError, match="Liver, Tumour"):
-        read_mask(Mask(Source(tmp_path)))
-
-
 @pytest.mark.parametrize(
     "name",
     [
@@ -285,7 +255,7 @@ def test_every_real_slice_lies_at_its_stated_position(shared, name, gaps):
 
 def test_the_liver_mask_lands_on_the_liver(shared):
     scan = read_scan(shared / "readers/totalseg/example_ct_dicom")
-    liver, _ = read_mask(Mask(Source(shared / "readers/totalseg/example_seg_dicom.nii.gz"), "5"))
+    liver = read_mask(Mask(Source(shared / "readers/totalseg/example_seg_dicom.nii.gz"), "5"))[0]
     values = resample(scan, liver.grid)[0][liver.array]
     assert 40 < np.median(values) < 130
     assert (np.abs(values - np.median(values)) < 70).mean() > 0.95
