@@ -4,19 +4,23 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from decimal import Decimal
 
 from voxwise.core.errors import InputError
 
 _NEGATIVE = re.compile(r"benign|normal|healthy|control|neg(ative)?|absent|false|none|0|n|non?([ _-].*)?")
+_NUMBER_KEY = re.compile(r"-?\d+(\.\d+)?")
 
 
 def label_key(label: str) -> str:
     """What labels are matched by: `HCC` and `hcc ` are one class, as are `1`, `1.0` and `1,0`."""
     text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold().removesuffix(".")
-    number = re.fullmatch(r"([+-]?\d+)(?:[.,](\d+))?", text)
+    text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)  # the digits of any script
+    number = re.fullmatch(r"([-+\u2212]?)([0-9]+|(?=[.,]))(?:[.,]([0-9]+))?", text)
     if not number:
         return text
-    return f"{int(number[1])}.{number[2] or ''}".rstrip("0").rstrip(".")
+    size = f"{number[2].lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
+    return size if number[1] in ("", "+") or size == "0" else f"-{size}"
 
 
 def natural(text: str) -> list[tuple[int, str]]:
@@ -40,7 +44,9 @@ def class_names(labels: Iterable[str], groups: list[str]) -> dict[str, str]:
         return names
     for label, _ in Counter(filter(None, labels)).most_common():
         matched = label_key(label)
-        names.setdefault(matched, matched if re.fullmatch(r"[-\d.]+", matched) else " ".join(label.split()))
+        names.setdefault(matched, matched if _NUMBER_KEY.fullmatch(matched) else " ".join(label.split()))
+    if all(map(_NUMBER_KEY.fullmatch, names)):
+        return {name: names[name] for name in sorted(names, key=Decimal)}
     # Of two classes the last is the positive one, so `normal` goes before `cancer`.
     order = sorted(names, key=lambda name: (len(names) == 2 and not _NEGATIVE.fullmatch(name), natural(name)))
     return {name: names[name] for name in order}
