@@ -1,5 +1,6 @@
 import csv
 import io
+from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -7,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import voxwise
 from voxwise import InputError
 from voxwise.core import limits
 from voxwise.core.cohort import Point
 from voxwise.core.files import file_name
 from voxwise.core.recipe import Columns
+from voxwise.io.labels import label_key
 from voxwise.io.table import read_table
 from voxwise.io.text import read_csv, write_csv
 
@@ -97,12 +100,24 @@ def test_a_workbook_reads_as_it_is_shown(tmp_path):
         (["1.0", "1", "10", "2"], ("1", "2", "10")),
         (["≥T2", "T1"], ("T1", "≥T2")),
         (["cancer", "normal"], ("normal", "cancer")),
+        (["0.5", "-0.5", "\u22120,50", "0.25", "-0", "0"], ("-0.5", "0", "0.25", "0.5")),
+        (["1", "-1"], ("-1", "1")),
     ],
 )
 def test_spellings_of_a_label_are_one_class(tmp_path, labels, classes):
     cohort = read(tmp_path, text([["label", "image"], *([label, "a.nii"] for label in labels)]))
     assert cohort.classes == classes
     assert {case.label for case in cohort.cases} == set(classes)
+
+
+NUMBERS = st.from_regex(r"[+-]?([0159]{1,3}([.,][0159]{1,3})?|[.,][0159]{1,2})", fullmatch=True)
+
+
+@given(st.lists(NUMBERS, min_size=2, max_size=12))
+def test_numbers_are_one_class_exactly_when_they_are_equal(labels):
+    values = [Decimal(label.replace(",", ".")) for label in labels]
+    assert [Decimal(label_key(label)) for label in labels] == values
+    assert len(set(map(label_key, labels))) == len(set(values))
 
 
 def test_options_templates_and_class_groups(tmp_path):
@@ -186,13 +201,44 @@ def test_bad_rows_are_all_reported(tmp_path):
         ("label,image,point_x,point_y\nx,a.nii,1,2", {}, "names no phase"),
         ('label,image,note\nx,a.nii,"big\ny,b.nii,small\nx,c.nii,small\n', {}, "quote"),
         ('label,image,note\nx,a.nii,"big\ny,b.nii,small', {}, "quote in row 2"),
-        ("label,image,box\nx,a.nii,1 2 3 4 5 6", {}, "frame of 'box' is unknown"),
+        ("label,image,\n,arterial,venous\nx,a.nii,v.nii", {}, "column with no name, which holds files such as v.nii"),
         (b"\x89PNG\0\0\0\x81", {}, "not a text file"),
     ],
 )
 def test_an_unusable_table_is_refused_with_its_cause(tmp_path, content, options, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, content, **options)
+
+
+CHINESE = "patient,label,image\n1,良性,a.nii\n2,恶性,b.nii\n"
+
+
+def test_a_named_encoding_is_used_and_an_unnamed_one_is_doubted(tmp_path):
+    assert read(tmp_path, CHINESE).cautions == read(tmp_path, "label,image\nx,a.nii").cautions == ()
+    (caution,) = read(tmp_path, CHINESE.encode("gbk")).cautions
+    assert "t.csv#encoding=" in caution
+    assert caution in voxwise.check(tmp_path / "t.csv", tmp_path / "check").warnings
+    cohort = read_table(f"{tmp_path}/t.csv#encoding=GBK", Columns())
+    assert ([case.label for case in cohort.cases], cohort.cautions) == (["良性", "恶性"], ())
+    for name, cause in [("klingon", "not a known encoding"), ("hex", "not a known encoding"), ("utf-8", "not utf-8")]:
+        with pytest.raises(InputError, match=cause):
+            read_table(f"{tmp_path}/t.csv#encoding={name}", Columns())
+
+
+def test_a_garbled_path_or_heading_leads_to_the_encoding(tmp_path):
+    assert "#encoding=" in read(tmp_path, "label,image\nx,良性.nii".encode("gbk")).problems[0].cause
+    with pytest.raises(InputError, match="#encoding="):
+        read(tmp_path, "诊断,image\nx,a.nii".encode("gbk"), label="诊断")
+
+
+def test_a_file_of_ours_that_is_cut_within_a_row_is_refused(tmp_path):
+    path = tmp_path / "t.csv"
+    write_csv(pd.DataFrame({"case": ["a,b", "é"], "p": [0.25, 0.75]}), path)
+    whole = path.read_bytes()
+    for size in set(range(len(whole))) - {whole.index(b"0.25\n") + 5}:
+        path.write_bytes(whole[:size])
+        with pytest.raises(InputError, match=r"t\.csv is damaged"):
+            read_csv(path)
 
 
 def test_too_many_rows_are_refused(tmp_path, monkeypatch):

@@ -129,3 +129,4 @@ class Cohort:
     arrays: bool = False  # bare arrays with a split of their own, not scans with a geometry
     benchmark: str = ""  # the official MedMNIST name, for an official file
     synthetic: bool = False
+    cautions: tuple[str, ...] = ()  # doubts about how the table was read

@@ -102,7 +102,7 @@ class Columns(Settings):
     box_voxel: Repeated = []
     """The first and the last voxel of the box, from 0."""
     split: str | None = None
-    """Each row's part: train, val or test."""
+    """Each row's part: train, val or test. Default: the column that holds those words; `none` for no split."""
     fold_column: str | None = None
     """Each row's cross-validation fold."""
     site: str | None = None

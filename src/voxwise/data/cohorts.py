@@ -29,7 +29,7 @@ def open_cohort(
         path = Path(data) if name == str(data) else medmnist.download(name, cache_folder(cache))
         cohort = medmnist.read_cohort(path, settings.phases)
     else:
-        cohort = read_table(data, columns, settings.phases, labelled)
+        cohort = read_table(data, columns, settings.phases, labelled, whole=settings.region == "whole")
     if settings.region == "whole":
         return replace(cohort, cases=tuple(replace(case, regions={}) for case in cohort.cases))
     return cohort

@@ -34,7 +34,7 @@ def warnings_about(checked: Audit) -> list[Caution]:
         ),
     }
     found = [_predicts_label(name, factor, checked.cases) for name, factor in factors.items()]
-    cautions = [Caution(text) for text in [*found, _rare_classes(checked.cases)] if text]
+    cautions = [Caution(text) for text in [*checked.cohort.cautions, *found, _rare_classes(checked.cases)] if text]
     if odd := _out_of_order(checked):
         text = f"Acquisition times are out of order in {len(odd)} places, so phases may be swapped."
         cautions.append(Caution(text, f" They are: {some(odd, 40)}."))

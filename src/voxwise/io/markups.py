@@ -6,7 +6,7 @@ import re
 
 from voxwise.core.cohort import Frame, Point, Source
 from voxwise.core.errors import InputError, some
-from voxwise.io.text import read_text
+from voxwise.io.text import decode
 
 # Slicer before 4.11 wrote the frame of an .fcsv as a number.
 _FRAMES: dict[str, Frame] = {"LPS": "lps", "RAS": "ras", "0": "ras", "1": "lps"}
@@ -18,7 +18,7 @@ def is_markups(cell: str) -> bool:
 
 def read_point(source: Source) -> Point:
     """The file's only point, or the one named by `#point=`, in the frame that the file declares."""
-    text = read_text(source.path)
+    text, _ = decode(source)
     try:
         points = _from_fcsv(text) if source.path.suffix.lower() == ".fcsv" else _from_json(text)
     except (KeyError, ValueError, TypeError) as error:

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 
 from voxwise.core.cohort import SHARED
 from voxwise.core.errors import InputError
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
-from voxwise.io.sheet import Sheet, key
-
-Cell = Callable[[list[str]], str]
+from voxwise.io.header import key
+from voxwise.io.sheet import Sheet
+from voxwise.io.workbooks.worksheet import is_error
 
 # In order of rank: a mask outranks a box, a box a point.
 REGION_ROLES = ("mask", "box_lps", "box_ras", "box_voxel", "point_lps", "point_ras", "point_voxel", "point")
@@ -27,6 +27,21 @@ _ALIASES = {  # the first pattern that matches a column counts; punctuation and 
 }
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _PHASE_AND_VALUE = re.compile(r"([^={}/\\#]+)=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """How a role's text is taken from a row, and from which columns."""
+
+    read: Callable[[list[str]], str]
+    columns: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, column: int) -> "Cell":
+        return cls(lambda row: row[column], (column,))
+
+    def __call__(self, row: list[str]) -> str:
+        return self.read(row)
 
 
 def option(columns: Columns, role: str) -> str | None:
@@ -54,18 +69,18 @@ def wanted_names(columns: Columns) -> Callable[[str], bool]:
 
 
 def cell(sheet: Sheet, value: str) -> Cell:
-    """A column, or a template filled from columns. A template is blank where any of its fields is."""
+    """A column, or a template filled from columns. A template is blank, or an error, where any field is."""
     if sheet.find(value) is not None or not _FIELD.search(value):
-        index = sheet.column(value)
-        return lambda row: row[index]
+        return Cell.of(sheet.column(value))
     fields = {name: sheet.column(name) for name in _FIELD.findall(value)}
 
     def fill(row: list[str]) -> str:
-        if not all(row[index] for index in fields.values()):
-            return ""
+        texts = [row[index] for index in fields.values()]
+        if not all(texts) or any(map(is_error, texts)):
+            return next(filter(is_error, texts), "")
         return _FIELD.sub(lambda found: row[fields[found[1]]], value)
 
-    return fill
+    return Cell(fill, tuple(fields.values()))
 
 
 def plain_cells(sheet: Sheet, columns: Columns) -> dict[str, Cell]:
@@ -73,8 +88,11 @@ def plain_cells(sheet: Sheet, columns: Columns) -> dict[str, Cell]:
     cells: dict[str, Cell] = {}
     for role in PLAIN_ROLES:
         value = option(columns, role)
-        if role == "mask_value" and value and sheet.find(value) is None and not _FIELD.search(value):
-            cells[role] = partial(lambda constant, row: constant, value)
+        is_literal = value and sheet.find(value) is None and not _FIELD.search(value)
+        if is_literal and role == "mask_value":
+            cells[role] = _constant(str(value))
+        elif is_literal and role == "split" and key(str(value)) == "none":
+            cells[role] = _constant("")
         elif value or sheet.find(role) is not None:
             cells[role] = cell(sheet, value or role)
         elif role in _ALIASES:
@@ -85,6 +103,10 @@ def plain_cells(sheet: Sheet, columns: Columns) -> dict[str, Cell]:
                 say(f"Taking the column '{found[0]}' as the {role}.")
                 cells[role] = cell(sheet, found[0])
     return cells
+
+
+def _constant(text: str) -> Cell:
+    return Cell(lambda row: text)
 
 
 def _aliases(sheet: Sheet, role: str) -> list[str]:

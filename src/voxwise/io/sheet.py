@@ -3,25 +3,24 @@
 import csv
 import io
 import itertools
+import os
 import re
 import unicodedata
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from voxwise.core import limits
 from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError, some
-from voxwise.io.text import check_size, read_text, unescaped
+from voxwise.core.progress import say
+from voxwise.io.header import WITHIN, Header, IsWanted, find_header, key
+from voxwise.io.text import check_size, decode, unescaped
+from voxwise.io.workbooks import read_workbook
+from voxwise.io.workbooks.worksheet import Worksheet, is_error
 
-_HEADER_WITHIN = 30
-_Lines = Iterator[list[str]]
-
-
-def key(name: str) -> str:
-    """What a column's name is matched by: letter case, spaces, hyphens and underscores do not count."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+_SCAN_ENDING = re.compile(r"\.(nii|nrrd|nhdr|mh[ad]|dcm|hdr|img|zip|mrk\.json|fcsv)(\.gz)?\"?\s*(#.*)?$", re.IGNORECASE)
+_SAMPLE = 200  # cells of a column that are enough to tell what it holds
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Sheet:
     name: str
     header: list[str]
     rows: dict[int, list[str]]  # by the row number that a spreadsheet shows
+    caution: str = ""  # why its text may not be what the user sees
 
     def find(self, name: str) -> int | None:
         found = [index for index, column in enumerate(self.header) if key(column) == key(name)]
@@ -40,85 +40,97 @@ class Sheet:
         index = self.find(name)
         if index is None:
             columns = some(filter(None, self.header), most=40)
-            raise InputError(f"{self.name} has no column '{name}'. Its columns are: {columns}.")
+            raise InputError(f"{self.name} has no column '{name}'. Its columns are: {columns}. {self.caution}".strip())
         return index
 
     def by_name(self, row: list[str]) -> dict[str, str]:
-        return {name: text for name, text in zip(self.header, row, strict=True) if name}
+        """A row's cells, with blanks for error values."""
+        return {name: "" if is_error(text) else text for name, text in zip(self.header, row, strict=True) if name}
+
+    def title(self, index: int) -> str:
+        """A column, for a message."""
+        return f"'{self.header[index]}'" if self.header[index] else "a column with no name"
 
 
-def read_sheet(source: Source, is_wanted: Callable[[str], bool]) -> Sheet:
-    """Reads CSV, TSV or xlsx.
+def sample(cells: Iterable[str]) -> list[str]:
+    """The first cells that hold a value."""
+    return list(itertools.islice((text for text in cells if text and not is_error(text)), _SAMPLE))
+
+
+def names_file(text: str, folder: Path, bare_folder: bool = False) -> bool:
+    """Whether a cell names a scan, a mask or a point file.
+
+    A folder's name without a slash counts only with `bare_folder`, since an age of 57 may equal a patient's folder.
+    """
+    if _SCAN_ENDING.search(text):
+        return True
+    if not re.search(r"\w", text) or "\0" in text or text.startswith("~"):
+        return False
+    if bare_folder:
+        return os.path.exists(Source.parse(text, folder).path)
+    return bool(re.search(r"[/\\]", text)) and os.path.isdir(Source.parse(text, folder).path)
+
+
+def read_sheet(source: Source, is_wanted: IsWanted) -> Sheet:
+    """Reads CSV, TSV, xlsx, xls or ods.
 
     The separator, the worksheet and the header row are those that show the most wanted column names.
     """
-    path = source.path
-    check_size(path)
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise InputError(f"{path.name} is in a format that voxwise does not read. Save it as xlsx or CSV.")
-    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    check_size(source.path)
+    worksheets = read_workbook(source.path)
+    if worksheets is not None:
+        return _from_workbook(source, worksheets, is_wanted)
     try:
-        text = "" if is_workbook else read_text(path)
-        readings = _worksheets(source) if is_workbook else _separations(text)
-        headers = {name: _header(lines(), is_wanted) for name, lines in readings.items()}
-        best = max(headers, key=lambda name: headers[name][0])
-        (matches, _), start = headers[best]
-        rivals = [name for name in headers if headers[name][0][0] == matches]
-        if is_workbook and matches and len(rivals) > 1:
-            raise InputError(
-                f"{path.name} has several sheets that could be the table: {some(rivals)}. "
-                f"Name one: '{path.name}#sheet={best}'."
-            )
-        if not is_workbook:
-            _check_quotes(text, best)
-        return _sheet(path.name, itertools.islice(enumerate(readings[best](), 1), start, None))
-    except (csv.Error, zipfile.BadZipFile, KeyError, SyntaxError) as error:
-        raise InputError(f"{path.name} cannot be read as a table: {error}.") from None
+        return _from_text(source, is_wanted)
+    except csv.Error as error:
+        raise InputError(f"{source.path.name} cannot be read as a table: {error}.") from None
 
 
-def _header(lines: _Lines, is_wanted: Callable[[str], bool]) -> tuple[tuple[int, int], int]:
-    """The best header row's score (wanted names, filled cells) and index."""
-    scores = [
-        (len({key(cell) for cell in line if is_wanted(key(cell))}), sum(map(bool, line)))
-        for line in itertools.islice(lines, _HEADER_WITHIN)
-    ]
-    best = max(scores, default=(0, 0))
-    return best, scores.index(best) if scores else 0
-
-
-def _sheet(name: str, lines: Iterator[tuple[int, list[str]]]) -> Sheet:
-    _, header = next(lines, (0, []))
-    rows = {}
+def _sheet(name: str, header: Header, lines: Iterator[tuple[int, list[str]]]) -> Sheet:
+    above = [line for _, line in itertools.islice(lines, header.lines.stop)]
+    width, rows = len(header.names), {}
     for number, line in lines:
         # Tables that were pasted together repeat their header.
-        if not any(line) or line == header:
+        if not any(line) or line in above[header.lines.start :]:
             continue
-        if any(line[len(header) :]):
+        if any(line[width:]):
             raise InputError(
-                f"{name} row {number} has {len(line)} cells under {len(header)} column names. "
+                f"{name} row {number} has {len(line)} cells under {width} column names. "
                 "Put quotes around any cell that contains the separator."
             )
-        rows[number] = line + [""] * (len(header) - len(line))
+        rows[number] = line[:width] + [""] * (width - len(line))
         if len(rows) > limits.TABLE_ROWS:
             raise InputError(f"{name} has more than the limit of {limits.TABLE_ROWS:,} rows.")
     if not rows:
         raise InputError(f"{name} has no rows under a header.")
-    return Sheet(name, header, rows)
+    return Sheet(name, header.names, rows)
 
 
-def _cleaned(lines: Iterable[Iterable[str]]) -> _Lines:
-    for line in lines:
-        yield [unescaped(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff")) for cell in line]
+def _cleaned(line: list[str]) -> list[str]:
+    return [unescaped(unicodedata.normalize("NFC", cell).strip().strip("\u200b\ufeff")) for cell in line]
 
 
-def _separations(text: str) -> dict[str, Callable[[], _Lines]]:
-    def by(separator: str) -> Callable[[], _Lines]:
-        return lambda: _cleaned(_parse(text, separator))
+def _from_text(source: Source, is_wanted: IsWanted) -> Sheet:
+    name = source.path.name
+    text, caution = decode(source)
+    if re.match(r"\s*(<(\?xml|!doctype|!--|html|head|body|meta|style|table|div)|MIME-Version:)", text, re.IGNORECASE):
+        raise InputError(
+            f"{name} is a web page (HTML or XML), whatever its name says. "
+            "Open it in a spreadsheet program and save it as xlsx or CSV."
+        )
+    headers = {
+        separator: find_header(
+            [_cleaned(line) for line in itertools.islice(_parse(text, separator), WITHIN)], is_wanted
+        )
+        for separator in ",;\t|"
+        if separator == "," or separator in text
+    }
+    best = max(headers, key=lambda separator: headers[separator].score)
+    _check_quotes(text, best)
+    return replace(_sheet(name, headers[best], enumerate(map(_cleaned, _parse(text, best)), 1)), caution=caution)
 
-    return {separator: by(separator) for separator in ",;\t|" if separator == "," or separator in text}
 
-
-def _parse(text: str, separator: str, strict: bool = False) -> _Lines:
+def _parse(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
 
 
@@ -133,36 +145,59 @@ def _check_quotes(text: str, separator: str) -> None:
             raise csv.Error(f"a quote in row {rows + 1} is not closed") from None
 
 
-def _worksheets(source: Source) -> dict[str, Callable[[], _Lines]]:
-    import openpyxl
+def _from_workbook(source: Source, worksheets: list[Worksheet], is_wanted: IsWanted) -> Sheet:
+    name, asked = source.path.name, source.select.get("sheet")
+    chosen = [sheet for sheet in worksheets if (key(sheet.name) == key(asked) if asked else sheet.visible)]
+    if not chosen:
+        missing = f"sheet '{asked}'" if asked else "visible sheet"
+        raise InputError(f"{name} has no {missing}. It has: {some(sheet.name for sheet in worksheets) or 'none'}.")
+    lines = {
+        sheet.name: {number: _cleaned(line) for number, line in sheet.lines(lambda text: is_wanted(key(text))).items()}
+        for sheet in chosen
+        if sheet.cells
+    }
+    if not lines:
+        raise InputError(f"{name} has no rows under a header.")
+    headers = {title: find_header(list(own.values())[:WITHIN], is_wanted) for title, own in lines.items()}
+    bodies = {title: list(own.values())[headers[title].lines.stop :] for title, own in lines.items()}
+    best = max(headers, key=lambda title: (bool(bodies[title]), headers[title].score))
+    table = _sheet(name, headers[best], iter(lines[best].items()))
 
-    book = openpyxl.load_workbook(io.BytesIO(source.path.read_bytes()), read_only=True, data_only=True)
-    wanted = source.select.get("sheet")
-    sheets = [
-        sheet
-        for sheet in book.worksheets
-        if (key(sheet.title) == key(wanted) if wanted else sheet.sheet_state == "visible")
+    others = [title for title in lines if title != best]
+    rivals = [
+        title
+        for title in others
+        if _adds_rows(headers[title], bodies[title], headers[best], bodies[best])
+        or _lists_files(list(lines[title].values()), source.path.parent)
     ]
-    if not sheets:
-        raise InputError(f"{source.path.name} has no sheet '{wanted}'. It has: {some(book.sheetnames)}.")
-
-    def of(sheet: Any) -> Callable[[], _Lines]:
-        def lines() -> _Lines:
-            sheet.reset_dimensions()  # some programs save a wrong used range, which would cut rows off
-            rows = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
-            width = max(map(len, rows), default=0)
-            return _cleaned(row + [""] * (width - len(row)) for row in rows)
-
-        return lines
-
-    return {sheet.title: of(sheet) for sheet in sheets}
+    if rivals:
+        raise InputError(
+            f"{name} has several sheets that could hold cases: {some([best, *rivals])}. "
+            f"Put all cases on one sheet and name it, as in '{name}#sheet={best}'."
+        )
+    if others:
+        say(f"Reading the sheet '{best}' of {name}, and not {some(others)}.")
+    return table
 
 
-def _shown(cell: Any) -> str:
-    """A cell as the spreadsheet shows it: 7 under the format 000 is the id 007."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        return str(int(value)).zfill(len(cell.number_format) if set(cell.number_format) == {"0"} else 0)
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+def _adds_rows(header: Header, body: list[list[str]], table_header: Header, table_body: list[list[str]]) -> bool:
+    """Whether a sheet has all of the table's wanted columns, or some of them with values that the table lacks."""
+    shared = sorted(header.wanted & table_header.wanted)
+
+    def values(names: list[str], lines: list[list[str]]) -> set[tuple[str, ...]]:
+        columns = [[key(name) for name in names].index(name) for name in shared]
+        return {tuple(line[column] for column in columns) for line in lines}
+
+    if not body or not shared:
+        return False
+    if len(header.wanted) == len(table_header.wanted):
+        return True
+    return len(shared) > 1 and not values(header.names, body) <= values(table_header.names, table_body)
+
+
+def _lists_files(lines: list[list[str]], folder: Path) -> bool:
+    """Whether a column mostly names files, under any header or none. Notes may mention one here and there."""
+    for cells in map(sample, zip(*lines, strict=True)):
+        if sum(names_file(text, folder) for text in cells) > max(1, len(cells) / 2):
+            return True
+    return False

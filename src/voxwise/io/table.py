@@ -28,41 +28,52 @@ from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.io import roles
+from voxwise.io.header import key
 from voxwise.io.labels import class_names, label_key
 from voxwise.io.markups import is_markups, read_point
-from voxwise.io.sheet import Sheet, key, read_sheet
+from voxwise.io.region_columns import find_masks
+from voxwise.io.sheet import Sheet, names_file, read_sheet, sample
+from voxwise.io.split_column import SPLITS, find_split
+from voxwise.io.workbooks.worksheet import UNCALCULATED, is_error
 
-_SCAN_ENDING = re.compile(r"\.(nii|nrrd|nhdr|mh[ad]|dcm)\b", re.IGNORECASE)
 _REMARK = re.compile(r"(^|_)(quality|date|time|notes?|comments?|u?id|type|number|no|count|size|modality)$")
-_SPLITS = {
-    **dict.fromkeys(("train", "training", "cv"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    "": "",
-}
+_TRAINING_ROLES = ("label", "split", "fold")  # prediction does without these
 
 
-def read_table(path: str | Path, columns: Columns, phases: list[str] | None = None, labelled: bool = True) -> Cohort:
-    """Reads a table without opening a scan. With `labelled`, rows that have no wanted label are left out."""
+def read_table(
+    path: str | Path, columns: Columns, phases: list[str] | None = None, labelled: bool = True, whole: bool = False
+) -> Cohort:
+    """Reads a table without opening a scan.
+
+    With `labelled`, rows that have no wanted label are left out. With `whole`, no region is read or looked for.
+    """
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
-    layout = _Layout.of(sheet, columns, phases, source.path.parent)
+    layout = _Layout.of(sheet, columns, phases, source.path.parent, whole=whole)
     if labelled and "label" not in layout.plain:
         raise InputError(f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label.")
     if labelled and "patient" not in layout.plain:
         say(f"{sheet.name} has no patient column, so rows are joined only by their scans. Name one with --patient.")
+    if not columns.image:
+        layout.refuse_nameless_scans()
+    if not whole:
+        layout = layout.with_other_masks()
+    if labelled and not columns.split:
+        layout = layout.with_other_split()
+    if not labelled and sheet.caution:  # only checks and reports show a cohort's cautions
+        say(sheet.caution)
     labels = (layout.get("label", row) for row in sheet.rows.values())
-    names = class_names((label for label in labels if not label.startswith(UNSETTLED)), columns.classes)
+    names = class_names(filter(_is_settled, labels), columns.classes)
 
     cases, problems, left_out = [], [], []
     for number, row in sheet.rows.items():
         name = layout.get("case", row) or f"row-{number}"
         label = layout.get("label", row)
-        if labelled and label_key(label) not in names and not label.startswith(UNSETTLED):
+        if labelled and label_key(label) not in names and _is_settled(label):
             left_out.append(Problem(number, name, f"label {label} is outside --classes" if label else "no label"))
             continue
         try:
-            case = layout.case(row, name)
+            case = layout.case(row, name, labelled)
             cases.append(replace(case, row=number, label=names.get(label_key(label), ""), cells=sheet.by_name(row)))
         except InputError as error:
             problems.append(Problem(number, name, str(error)))
@@ -81,6 +92,7 @@ def read_table(path: str | Path, columns: Columns, phases: list[str] | None = No
         tuple(left_out),
         synthetic=sheet.find("synthetic") is not None
         and all(key(row[sheet.column("synthetic")]) in ("yes", "true", "1") for row in sheet.rows.values()),
+        cautions=(sheet.caution,) if sheet.caution else (),
     )
 
 
@@ -92,7 +104,7 @@ def single_case(columns: Columns, phases: list[str]) -> Cohort:
             cells[f"{role}_{phase}".rstrip("_")] = value
     sheet = Sheet("the command", list(cells), {0: list(cells.values())})
     layout = _Layout.of(sheet, Columns(), phases, Path(), complete=False)
-    case = layout.case(sheet.rows[0], columns.case or "case")
+    case = layout.case(sheet.rows[0], columns.case or "case", labelled=False)
     name = columns.case or next(iter(case.images.values())).path.name.split(".nii")[0]
     return Cohort("", tuple(phases), (), (replace(case, name=name),))
 
@@ -101,15 +113,22 @@ def single_case(columns: Columns, phases: list[str]) -> Cohort:
 class _Layout:
     """Where one sheet keeps each role."""
 
+    sheet: Sheet
     plain: dict[str, roles.Cell]
-    images: dict[str, roles.Cell]
+    scans: dict[str, roles.Cell]  # of every phase in the sheet
+    images: dict[str, roles.Cell]  # of those that are used
     regions: list[tuple[str, str, roles.Cell]]  # role, phase, cell; by rank
     folder: Path
-    unused: dict[str, roles.Cell]
 
     @classmethod
     def of(
-        cls, sheet: Sheet, columns: Columns, phases: list[str] | None, folder: Path, complete: bool = True
+        cls,
+        sheet: Sheet,
+        columns: Columns,
+        phases: list[str] | None,
+        folder: Path,
+        complete: bool = True,
+        whole: bool = False,
     ) -> "_Layout":
         found = roles.phased_cells(sheet, "image", columns.image or None)
         if not columns.image and len(found) > 1:
@@ -137,6 +156,12 @@ class _Layout:
                 "A phase that was not acquired is a column with blank cells."
             )
 
+        used = {phase: available[phase] for phase in wanted if phase in available}
+        layout = cls(sheet, roles.plain_cells(sheet, columns), available, used, [], folder)
+        return layout if whole else layout._with_named_regions(columns, renamed)
+
+    def _with_named_regions(self, columns: Columns, renamed: dict[str, str]) -> "_Layout":
+        sheet, available = self.sheet, self.scans
         by_option = any(getattr(columns, role) for role in roles.REGION_ROLES)
         regions = []
         for role in roles.REGION_ROLES:
@@ -144,60 +169,102 @@ class _Layout:
                 phase = renamed.get(named, named)
                 if phase == SHARED or phase in available:
                     regions.append((role, phase, cell))
-                elif by_option or role != "mask" or _names_scans(sheet, cell, folder):
+                elif by_option or role != "mask" or _names_scans(sheet, cell, self.folder):
                     raise InputError(
                         f"{sheet.name}: '{role}_{phase}' names no phase; the phases are {some(available)}. "
                         "A region for all phases is mask, point_lps, point_ras, point_voxel, box_lps, "
                         "box_ras or box_voxel, as a column or as an option."
                     )
-        if not regions and (bare := [name for name in sheet.header if key(name) in ("box", "bbox")]):
-            raise InputError(
-                f"{sheet.name}: the frame of '{bare[0]}' is unknown. Name it box_lps, box_ras or box_voxel."
-            )
+        return self._with_regions(regions)
+
+    def _with_regions(self, regions: list[tuple[str, str, roles.Cell]]) -> "_Layout":
         # A region drawn on a phase that is not used still says where the lesion is.
-        if not any(phase == SHARED or phase in wanted for _, phase, _ in regions):
+        if not any(phase == SHARED or phase in self.images for _, phase, _ in regions):
             if any(role.endswith("voxel") for role, _, _ in regions):
-                raise InputError(f"{sheet.name} gives voxel regions only for phases that are not used.")
+                raise InputError(f"{self.sheet.name} gives voxel regions only for phases that are not used.")
             regions = [(role, SHARED, cell) for role, _, cell in regions]
-        used = {phase: available[phase] for phase in wanted if phase in available}
-        unused = {phase: cell for phase, cell in available.items() if phase not in used}
-        return cls(roles.plain_cells(sheet, columns), used, regions, folder, unused)
+        return replace(self, regions=regions)
+
+    def _unused(self, but: tuple[str, ...] = ()) -> list[int]:
+        """The columns that have no role, or only one of `but`."""
+        cells = [cell for role, cell in self.plain.items() if role not in but]
+        cells += [*self.scans.values(), *(cell for _, _, cell in self.regions)]
+        taken = {index for cell in cells for index in cell.columns}
+        return [index for index in range(len(self.sheet.header)) if index not in taken]
+
+    def refuse_nameless_scans(self) -> None:
+        """A phase under a merged heading loses its name when the workbook is saved as CSV."""
+        for index in self._unused():
+            cells = sample(row[index] for row in self.sheet.rows.values()) if not self.sheet.header[index] else []
+            if files := [text for text in cells if names_file(text, self.folder)]:
+                raise InputError(
+                    f"{self.sheet.name} has a column with no name, which holds files such as {files[0]}. "
+                    "Name it in the header's row, for example image_venous or mask, or delete it."
+                )
+
+    def with_other_masks(self) -> "_Layout":
+        """Where no row marks a lesion, takes the masks that are under another heading."""
+        if any(cell(row) for _, _, cell in self.regions for row in self.sheet.rows.values()):
+            return self
+        masks = find_masks(self.sheet, self._unused(), self.scans, self.folder)
+        return self._with_regions([("mask", phase, cell) for phase, cell in masks.items()])
+
+    def with_other_split(self) -> "_Layout":
+        """Where no row has a split, takes it from the column that holds one."""
+        if any(self.get("split", row) for row in self.sheet.rows.values()):
+            return self
+        index = find_split(self.sheet, self._unused(but=("fold", "site")))
+        if index is None:
+            return self
+        say(f"Taking the column {self.sheet.title(index)} as the split.")
+        others = {role: cell for role, cell in self.plain.items() if role != "fold" or index not in cell.columns}
+        return replace(self, plain=others | {"split": roles.Cell.of(index)})
 
     def get(self, role: str, row: list[str]) -> str:
         return self.plain[role](row) if role in self.plain else ""
 
-    def case(self, row: list[str], name: str) -> Case:
+    def case(self, row: list[str], name: str, labelled: bool) -> Case:
+        needed = ["case", "patient", "mask_value", *(_TRAINING_ROLES if labelled else ())]
+        for role in needed:
+            _refuse_error(role, self.get(role, row))
         for role in ("case", "patient"):
             if role in self.plain and not self.get(role, row):
                 raise InputError(f"its {role} is blank. Fill it in.")
         used = [self.get("patient", row), self.get("label", row), *(cell(row) for cell in self.images.values())]
         if unsettled := [text for text in used if text.startswith(UNSETTLED)]:
             raise InputError(f"a cell is still to be settled. Keep one choice, without the marks: {unsettled[0]}")
+        for cell in self.images.values():
+            _refuse_error("scan", cell(row))
         images = {phase: self._source(text) for phase, cell in self.images.items() if (text := cell(row))}
         if not images:
             raise InputError("it names no scan.")
         regions: dict[str, Region] = {}
         for role, phase, cell in self.regions:
             if phase not in regions and (phase == SHARED or phase in images) and (text := cell(row)):
+                _refuse_error(role, text)
                 regions[phase] = self._region(role, text, self.get("mask_value", row))
         best = type(next(iter(regions.values()), None))
         regions = {phase: region for phase, region in regions.items() if type(region) is best}
         split = self.get("split", row)
-        if key(split) not in _SPLITS:
+        if labelled and key(split) not in SPLITS:
             raise InputError(f"its split is '{split}'. Use train, val or test.")
+        others = {phase: cell(row) for phase, cell in self.scans.items() if phase not in self.images}
         return Case(
             name,
             images,
             regions,
             patient=self.get("patient", row),
-            split=_SPLITS[key(split)],
+            split=SPLITS.get(key(split), ""),
             fold=label_key(self.get("fold", row)),
-            site=self.get("site", row),
-            unused={phase: self._source(text) for phase, cell in self.unused.items() if (text := cell(row))},
+            site="" if is_error(site := self.get("site", row)) else site,
+            unused={phase: self._source(text) for phase, text in others.items() if text},
         )
 
     def _source(self, text: str) -> Source:
-        return Source.parse(text.strip('"'), self.folder)
+        source = Source.parse(text.strip('"'), self.folder)
+        if self.sheet.caution and not text.isascii() and not os.path.exists(source.path):
+            raise InputError(f"{source.path} does not exist. {self.sheet.caution}")
+        return source
 
     def _region(self, role: str, text: str, mask_value: str) -> Region:
         if role == "mask":
@@ -217,9 +284,22 @@ class _Layout:
         return Box((x, y, z), (rest[0], rest[1], rest[2]), cast(Frame, frame))
 
 
+def _is_settled(label: str) -> bool:
+    return not label.startswith(UNSETTLED) and not is_error(label)
+
+
+def _refuse_error(role: str, text: str) -> None:
+    if text == UNCALCULATED:
+        raise InputError(
+            f"its {role} is a formula that has not been calculated. Open the workbook in a spreadsheet program, "
+            "recalculate it and save it."
+        )
+    if is_error(text):
+        raise InputError(f"its {role} shows the spreadsheet error {text}. Correct the cell or clear it.")
+
+
 def _names_scans(sheet: Sheet, cell: roles.Cell, folder: Path) -> bool:
-    texts = (text for row in sheet.rows.values() if (text := cell(row)))
-    return any(_SCAN_ENDING.search(text) or os.path.exists(Source.parse(text, folder).path) for text in texts)
+    return any(names_file(text, folder, bare_folder=True) for text in sample(map(cell, sheet.rows.values())))
 
 
 def _without_remarks(found: dict[str, roles.Cell], sheet: Sheet, folder: Path) -> dict[str, roles.Cell]:

@@ -9,14 +9,17 @@ from voxwise.core.errors import InputError, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.io import roles
+from voxwise.io.header import key
 from voxwise.io.importers.rows import Row, relative
-from voxwise.io.sheet import key, read_sheet
+from voxwise.io.sheet import read_sheet
 
 
 def read_labels(path: str | Path, columns: Columns, folder: Path) -> list[Row]:
     """The sheet's rows, with every column kept and paths made relative to `folder`."""
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
+    if sheet.caution:
+        say(sheet.caution)
     cells = roles.plain_cells(sheet, columns)
     for role in ("patient", "label"):
         if role not in cells:
