@@ -31,7 +31,7 @@ def splits(cohort):
 @pytest.mark.parametrize("name", ["set", "Cohort", "fold", "site", ""])
 def test_a_column_of_train_val_and_test_is_the_split(read, caplog, name):
     with caplog.at_level(logging.INFO, "voxwise"):
-        cohort = read({name: ["Training", "CV", "valid", "TEST "]})
+        cohort = read({name: ["Training", "\uff23\uff36", "valid.", "TEST "]})
     assert splits(cohort) == ["train", "train", "val", "test"]
     assert not any(case.fold for case in cohort.cases)
     assert "as the split" in caplog.text

@@ -110,7 +110,7 @@ def test_spellings_of_a_label_are_one_class(tmp_path, labels, classes):
     assert {case.label for case in cohort.cases} == set(classes)
 
 
-NUMBERS = st.from_regex(r"[+-]?([0159]{1,3}([.,][0159]{1,3})?|[.,][0159]{1,2})", fullmatch=True)
+NUMBERS = st.from_regex(r"[+-]?([0159]{1,3}([.,][0159]{1,3})?|[.,][0159]{1,2})([eE][+-]0[01])?", fullmatch=True)
 
 
 @given(st.lists(NUMBERS, min_size=2, max_size=12))

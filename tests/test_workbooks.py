@@ -182,9 +182,9 @@ def test_a_formula_that_was_never_calculated_is_a_problem(tmp_path, stored, prob
 )
 def test_a_further_sheet_of_cases_is_never_passed_over(read, rows):
     table = [[*HEADER, "site"], *CASES]
-    with pytest.raises(InputError, match="Cases, Hospital B"):
-        read(table, others={"Hospital B": rows})
-    assert len(read(table, others={"Hospital B": rows}, select="#sheet=cases").cases) == 2
+    (problem,) = read(table, others={"Hospital B": rows}).problems
+    assert "sheet Hospital B: it seems to hold cases too" in str(problem)
+    assert read(table, others={"Hospital B": rows}, select="#sheet=cases").problems == ()
 
 
 def test_sheets_of_notes_and_look_ups_are_passed_over(read):

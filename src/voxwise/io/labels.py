@@ -9,18 +9,18 @@ from decimal import Decimal
 from voxwise.core.errors import InputError
 
 _NEGATIVE = re.compile(r"benign|normal|healthy|control|neg(ative)?|absent|false|none|0|n|non?([ _-].*)?")
-_NUMBER_KEY = re.compile(r"-?\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+|\d*\.\d+)(e[+-]\d\d?)?")  # programs sign an exponent; `1E5` may be a code
 
 
 def label_key(label: str) -> str:
     """What labels are matched by: `HCC` and `hcc ` are one class, as are `1`, `1.0` and `1,0`."""
     text = " ".join(unicodedata.normalize("NFKC", label).split()).casefold().removesuffix(".")
-    text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)  # the digits of any script
-    number = re.fullmatch(r"([-+\u2212]?)([0-9]+|(?=[.,]))(?:[.,]([0-9]+))?", text)
-    if not number:
+    number = text.replace(",", ".").replace("\u2212", "-")
+    if not _NUMBER.fullmatch(number):
         return text
-    size = f"{number[2].lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
-    return size if number[1] in ("", "+") or size == "0" else f"-{size}"
+    value = Decimal(number)
+    whole, _, fraction = f"{value:f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0')}".removesuffix(".") if value else "0"
 
 
 def natural(text: str) -> list[tuple[int, str]]:
@@ -44,8 +44,8 @@ def class_names(labels: Iterable[str], groups: list[str]) -> dict[str, str]:
         return names
     for label, _ in Counter(filter(None, labels)).most_common():
         matched = label_key(label)
-        names.setdefault(matched, matched if _NUMBER_KEY.fullmatch(matched) else " ".join(label.split()))
-    if all(map(_NUMBER_KEY.fullmatch, names)):
+        names.setdefault(matched, matched if _NUMBER.fullmatch(matched) else " ".join(label.split()))
+    if all(map(_NUMBER.fullmatch, names)):
         return {name: names[name] for name in sorted(names, key=Decimal)}
     # Of two classes the last is the positive one, so `normal` goes before `cancer`.
     order = sorted(names, key=lambda name: (len(names) == 2 and not _NEGATIVE.fullmatch(name), natural(name)))

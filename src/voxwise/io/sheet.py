@@ -29,6 +29,7 @@ class Sheet:
     header: list[str]
     rows: dict[int, list[str]]  # by the row number that a spreadsheet shows
     caution: str = ""  # why its text may not be what the user sees
+    unread: tuple[str, ...] = ()  # the workbook's other sheets that seem to hold cases
 
     def find(self, name: str) -> int | None:
         found = [index for index, column in enumerate(self.header) if key(column) == key(name)]
@@ -46,6 +47,12 @@ class Sheet:
     def by_name(self, row: list[str]) -> dict[str, str]:
         """A row's cells, with blanks for error values."""
         return {name: "" if is_error(text) else text for name, text in zip(self.header, row, strict=True) if name}
+
+    def why_unread(self) -> str:
+        return (
+            "it seems to hold cases too, but only one sheet is read. "
+            f"Put all cases on one sheet and name it, as in '{self.name}#sheet=NAME'."
+        )
 
     def title(self, index: int) -> str:
         """A column, for a message."""
@@ -164,34 +171,32 @@ def _from_workbook(source: Source, worksheets: list[Worksheet], is_wanted: IsWan
     table = _sheet(name, headers[best], iter(lines[best].items()))
 
     others = [title for title in lines if title != best]
-    rivals = [
+    matches = len(headers[best].wanted)
+    rivals = [title for title in others if bodies[title] and len(headers[title].wanted) == matches]
+    if rivals and matches:
+        raise InputError(
+            f"{name} has several sheets that could be the table: {some([best, *rivals])}. "
+            f"Put all cases on one sheet and name it, as in '{name}#sheet={best}'."
+        )
+    if others:
+        say(f"Reading the sheet '{best}' of {name}, and not {some(others)}.")
+    unread = [
         title
         for title in others
         if _adds_rows(headers[title], bodies[title], headers[best], bodies[best])
         or _lists_files(list(lines[title].values()), source.path.parent)
     ]
-    if rivals:
-        raise InputError(
-            f"{name} has several sheets that could hold cases: {some([best, *rivals])}. "
-            f"Put all cases on one sheet and name it, as in '{name}#sheet={best}'."
-        )
-    if others:
-        say(f"Reading the sheet '{best}' of {name}, and not {some(others)}.")
-    return table
+    return replace(table, unread=tuple(unread))
 
 
 def _adds_rows(header: Header, body: list[list[str]], table_header: Header, table_body: list[list[str]]) -> bool:
-    """Whether a sheet has all of the table's wanted columns, or some of them with values that the table lacks."""
+    """Whether a sheet has several of the table's wanted columns, with values that the table lacks."""
     shared = sorted(header.wanted & table_header.wanted)
 
     def values(names: list[str], lines: list[list[str]]) -> set[tuple[str, ...]]:
         columns = [[key(name) for name in names].index(name) for name in shared]
         return {tuple(line[column] for column in columns) for line in lines}
 
-    if not body or not shared:
-        return False
-    if len(header.wanted) == len(table_header.wanted):
-        return True
     return len(shared) > 1 and not values(header.names, body) <= values(table_header.names, table_body)
 
 

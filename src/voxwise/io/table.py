@@ -33,7 +33,7 @@ from voxwise.io.labels import class_names, label_key
 from voxwise.io.markups import is_markups, read_point
 from voxwise.io.region_columns import find_masks
 from voxwise.io.sheet import Sheet, names_file, read_sheet, sample
-from voxwise.io.split_column import SPLITS, find_split
+from voxwise.io.split_column import find_split, split_of
 from voxwise.io.workbooks.worksheet import UNCALCULATED, is_error
 
 _REMARK = re.compile(r"(^|_)(quality|date|time|notes?|comments?|u?id|type|number|no|count|size|modality)$")
@@ -83,6 +83,7 @@ def read_table(
     cases = [replace(case, patient=spelling[patient_key(case.patient)]) for case in cases]
     problems += _repeated_names(cases)
     failed = {problem.row for problem in problems}
+    problems += [Problem(0, f"sheet {title}", sheet.why_unread()) for title in sheet.unread]
     return Cohort(
         sheet.name,
         tuple(layout.images),
@@ -246,7 +247,7 @@ class _Layout:
         best = type(next(iter(regions.values()), None))
         regions = {phase: region for phase, region in regions.items() if type(region) is best}
         split = self.get("split", row)
-        if labelled and key(split) not in SPLITS:
+        if labelled and split_of(split) is None:
             raise InputError(f"its split is '{split}'. Use train, val or test.")
         others = {phase: cell(row) for phase, cell in self.scans.items() if phase not in self.images}
         return Case(
@@ -254,7 +255,7 @@ class _Layout:
             images,
             regions,
             patient=self.get("patient", row),
-            split=SPLITS.get(key(split), ""),
+            split=split_of(split) or "",
             fold=label_key(self.get("fold", row)),
             site="" if is_error(site := self.get("site", row)) else site,
             unused={phase: self._source(text) for phase, text in others.items() if text},

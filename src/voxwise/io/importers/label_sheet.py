@@ -18,6 +18,8 @@ def read_labels(path: str | Path, columns: Columns, folder: Path) -> list[Row]:
     """The sheet's rows, with every column kept and paths made relative to `folder`."""
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
+    if sheet.unread:
+        raise InputError(f"{sheet.name} sheet {sheet.unread[0]}: {sheet.why_unread()}")
     if sheet.caution:
         say(sheet.caution)
     cells = roles.plain_cells(sheet, columns)

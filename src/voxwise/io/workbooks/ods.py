@@ -56,7 +56,7 @@ def _add_row(sheet: Worksheet, rows: range, element: Element) -> None:
 def _text(cell: Element) -> str:
     paragraphs = cell.findall(f"{_TEXT}p")
     text, kind = "\n".join(map(_paragraph, paragraphs)), cell.get(f"{_OFFICE}value-type")
-    if is_error(text):
+    if is_error(text) or text in ("TRUE", "FALSE"):
         return text
     if kind in ("float", "percentage", "currency"):
         number = shown(float(cell.attrib[f"{_OFFICE}value"]))
