@@ -146,9 +146,9 @@ def _entry(name: str | int) -> tuple[pydicom.tag.BaseTag, str]:
     return tag, "" if tag.is_private else pydicom.datadict.dictionary_VR(tag)
 
 
-def _frames(path: Path, data: pydicom.Dataset, pixels_at: int | None) -> Iterator[Frame]:
+def series_of(data: pydicom.Dataset) -> Series:
     top = _Header(data, [])
-    series = Series(
+    return Series(
         top.text("SeriesInstanceUID"),
         top.text("SeriesNumber"),
         top.text("SeriesDescription", "ProtocolName"),
@@ -158,6 +158,10 @@ def _frames(path: Path, data: pydicom.Dataset, pixels_at: int | None) -> Iterato
         top.text("StudyDate"),
         top.text("FrameOfReferenceUID"),
     )
+
+
+def _frames(path: Path, data: pydicom.Dataset, pixels_at: int | None) -> Iterator[Frame]:
+    top, series = _Header(data, []), series_of(data)
     size, count = (
         (int(top.number("Columns")), int(top.number("Rows"))),
         int(top.number("NumberOfFrames", default=1)),
