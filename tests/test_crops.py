@@ -111,11 +111,11 @@ def test_bad_masks_are_refused(scan, tmp_path):
     several = ((distance() < 5) + 2 * (distance(centre=BLOB - 12) < 3)).astype(np.uint8)
     assert_centred(cut_of(image=scan, mask=save(tmp_path / "mask.nii", several), mask_value=1))
     for array, affine, options, cause in [
-        (several, AFFINE, {}, "values 1, 2.*mask_value"),
+        (several, AFFINE, {}, "values 1, 2.*--mask-value"),
         (several, AFFINE, {"mask_value": 3}, "no lesion of value 3"),
         (0 * several, AFFINE, {}, "is empty"),
         (several == 1, np.eye(4), {}, "1 mm voxels at the origin"),
-        (several == 1, np.diag([2, 2, 2, 1]), {}, "the lesion, at RAS .* lies outside"),
+        (several[1:] == 1, np.diag([2, 2, 2, 1]), {}, "the lesion, at RAS .* lies outside"),
     ]:
         with pytest.raises(InputError, match=cause):
             cut_of(image=scan, mask=save(tmp_path / "mask.nii", array, affine), **options)
@@ -239,7 +239,7 @@ def test_a_shift_is_applied_to_the_crop_and_reported(tmp_path):
         "a": save(tmp_path / "a.nii", first.array, affine),
         "b": save(tmp_path / "b.nii", moved_by(first, first.array - 1.6 * anatomy, (0, 2, 7)).array, affine),
     }
-    item = cut_of(SETTINGS.model_copy(update={"align": True}), image=images, point_ras="-19 29 120")
+    item = cut_of(SETTINGS.model_copy(update={"align": True}), image=images, point_ras={"a": "-19 29 120"})
     assert_centred(item, tolerance=1)
     assert item.facts.phases["b"].shift == pytest.approx([0, 2, 7], abs=1)
     assert item.facts.notes[0].startswith("b: aligned to a by")

@@ -15,6 +15,7 @@ TABLE_CELLS = 20_000_000
 TABLE_BYTES = 200 * 2**20
 PHASES = 64
 CLASSES = 100
+SEGMENTS = 200  # chosen from one mask
 
 
 def check_voxels(shape: Sequence[int], name: object) -> None:

@@ -14,7 +14,7 @@ import safetensors.numpy
 from voxwise.core.files import atomic
 
 # Raise this with any change to what a case's arrays would be.
-_REVISION = 1
+_REVISION = 2
 
 Entry = tuple[dict[str, np.ndarray], dict[str, Any]]  # arrays, and facts that JSON can hold
 

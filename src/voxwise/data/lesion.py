@@ -1,6 +1,7 @@
 """Where a mask, box or point puts the lesion, in millimetres."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
@@ -9,14 +10,21 @@ from voxwise.core.cohort import Box, Frame, Point
 from voxwise.core.errors import InputError
 from voxwise.core.grid import LPS_TO_RAS, Grid, corners
 from voxwise.core.scan import Scan
+from voxwise.io.slices import Patch
+
+Foci = Literal["nearby", "all"]
 
 _SAME_LESION_MM = 10.0
+# A speck is smaller than a 3 mm ball or has a voxel or two, and is small beside the largest piece.
+_SPECK_MM3, _SPECK_VOXELS, _SPECK_SHARE = 14.0, 2, 0.25
 
 
 @dataclass(frozen=True, eq=False)
 class Lesion:
     corners: np.ndarray  # (8, 3) in RAS mm; all the same for a point
     mask: Scan | None = None
+    # Where several were asked for, by name or value. Each is on the mask's lattice, cut down to its own box.
+    segments: dict[str, Scan] = field(default_factory=dict)
 
     @property
     def centre(self) -> np.ndarray:
@@ -35,18 +43,40 @@ class Lesion:
         return np.log1p(sizes)
 
 
-def without_strays(mask: Scan) -> tuple[Scan, int]:
-    """The largest connected piece and those close to it, and the number of voxels left out."""
+def without_strays(mask: Scan, foci: Foci) -> tuple[Scan, int]:
+    """The mask without the pieces that lie far from every focus, and the number of voxels left out.
+
+    With `nearby` the only focus is the largest connected piece. With `all`, every piece but a speck is one.
+    """
     mask = mask.upright()
     pieces, count = ndimage.label(mask.array, np.ones((3, 3, 3)))
     boxes = np.array([[(axis.start, axis.stop) for axis in box] for box in ndimage.find_objects(pieces)])
     sizes = np.bincount(pieces[mask.array], minlength=count + 1)[1:]
-    main = boxes[sizes.argmax()]
-    apart = np.maximum(boxes[..., 0] - main[:, 1], main[:, 0] - boxes[..., 1]).clip(0) * mask.grid.spacing
-    near = np.linalg.norm(apart, axis=1) <= _SAME_LESION_MM + 1e-3
+    if foci == "nearby":
+        near = np.arange(count) == sizes.argmax()
+    else:
+        tiny = (sizes <= _SPECK_VOXELS) | (sizes * abs(np.linalg.det(mask.affine[:3, :3])) < _SPECK_MM3)
+        near = ~tiny | (sizes >= _SPECK_SHARE * sizes.max())
+    for focus in boxes[near]:
+        rest = boxes[~near]
+        apart = np.maximum(rest[..., 0] - focus[:, 1], focus[:, 0] - rest[..., 1]).clip(0) * mask.grid.spacing
+        near[~near] = np.linalg.norm(apart, axis=1) <= _SAME_LESION_MM + 1e-3
     low, high = boxes[near, :, 0].min(axis=0), boxes[near, :, 1].max(axis=0)
     kept = np.append(False, near)[pieces[tuple(map(slice, low, high))]]
     return Scan.of(kept, mask.grid.window(low, kept.shape).affine), int(sizes[~near].sum())
+
+
+def part_within(segment: Scan, region: Scan) -> Scan | None:
+    """What an upright region keeps of a segment on its lattice, cut down to its own box; None if nothing."""
+    segment = segment.upright()
+    start = region.grid.to_index(segment.affine[:3, 3]).round().astype(int)
+    low = start.clip(0)
+    high = np.minimum(start + segment.grid.shape, region.grid.shape).clip(low)
+    if (high == low).any():
+        return None
+    shared = region.array[tuple(map(slice, low, high))] & segment.array[tuple(map(slice, low - start, high - start))]
+    kept = Patch.trimmed(shared, low)
+    return None if kept is None else Scan.of(kept.voxels, region.grid.window(kept.start, kept.voxels.shape).affine)
 
 
 def from_coordinates(region: Point | Box, grid: Grid, scan_name: object) -> Lesion:

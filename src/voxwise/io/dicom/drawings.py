@@ -1,0 +1,136 @@
+"""Finding the SEG or RTSTRUCT that a mask's cell names, and the scan that it belongs to."""
+
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pydicom
+from pydicom.dataelem import RawDataElement
+from pydicom.errors import BytesLengthException, InvalidDicomError
+from pydicom.filereader import read_partial
+
+from voxwise.core.cohort import Mask, Source, patient_key
+from voxwise.core.errors import InputError, some
+from voxwise.core.scan import Scan
+from voxwise.io.dicom import without_validation
+from voxwise.io.dicom.frames import series_of
+from voxwise.io.dicom.rtstruct import read_structures
+from voxwise.io.dicom.segmentation import read_segmentation
+from voxwise.io.dicom.stacks import matches
+from voxwise.io.listing import files_in
+from voxwise.io.placement import stated_place
+from voxwise.io.slices import Drawing
+
+_SERIES_NUMBER = pydicom.tag.Tag("SeriesNumber")
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_DAMAGE = (InvalidDicomError, BytesLengthException, OSError, EOFError, struct.error)
+
+
+@without_validation()
+def read_drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing | None:
+    """None if the mask is neither a SEG nor an RTSTRUCT, and so perhaps an ordinary series."""
+    source = mask.source
+    files = [file for file in files_in(source.path) if _is_wanted(file, source)]
+    if not files:
+        return None
+    meant = {own: scans[own]} if own in scans else scans
+    path = files[0] if len(files) == 1 else _only_one_for(meant, files, source)
+    with _reading(path):
+        data = _read(path)
+        phases = _referenced(data, scans)
+        _check_belongs(data, source, meant)
+        in_order = {phase: scans[phase] for phase in (*phases, *meant, *scans)}
+        if data.Modality == "SEG":
+            drawing = read_segmentation(data, mask, in_order)
+        else:
+            drawing = read_structures(data, mask, in_order, drawn_here=bool(phases))
+    return replace(drawing, phases=phases or drawing.phases)
+
+
+def _is_wanted(path: Path, source: Source) -> bool:
+    try:
+        with path.open("rb") as file:
+            series = series_of(read_partial(file, lambda tag, *_: tag > _SERIES_NUMBER, force=True))
+    except (*_DAMAGE, ValueError, KeyError, NotImplementedError):
+        return False  # some other file; the series reader reports damaged slices
+    return series.modality in ("SEG", "RTSTRUCT") and matches(source.select.get("series", "*"), series)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise (error if str(error).endswith(".") else InputError(f"{path}: {error}.")) from None
+    except _DAMAGE as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.") from None
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{path} cannot be read as a segmentation ({error}). Export it again, or convert it to NIfTI."
+        ) from None
+
+
+def _read(path: Path) -> pydicom.Dataset:
+    data = pydicom.dcmread(path, force=True)
+    last = data.get_item(max(data.keys()), keep_deferred=True)
+    # pydicom takes whatever there is of a value, which would lose the last contours silently.
+    if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
+        raise EOFError("it ends in the middle of a value")
+    data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
+    return data
+
+
+def _only_one_for(scans: Mapping[str, Scan], files: list[Path], source: Source) -> Path:
+    own = []
+    for path in files:
+        with _reading(path):
+            if _referenced(_read(path), scans):
+                own.append(path)
+    if len(own) != 1:
+        names = some(path.name for path in own or files)
+        raise InputError(f"{source} holds {len(own or files)} segmentations: {names}. Name one, or add #series=NUMBER.")
+    return own[0]
+
+
+def _values(data: pydicom.Dataset, *keywords: str) -> set[str]:
+    """Of these attributes, at any depth. Only sequences are opened, since converting every contour is slow."""
+    values = {str(data.get(keyword)) for keyword in keywords if data.get(keyword)}
+    for tag in data.keys():  # noqa: SIM118
+        if pydicom.datadict.dictionary_has_tag(tag) and pydicom.datadict.dictionary_VR(tag) == "SQ":
+            values.update(*(_values(item, *keywords) for item in data[tag].value))
+    return values
+
+
+def _referenced(data: pydicom.Dataset, scans: Mapping[str, Scan]) -> list[str]:
+    """The phases whose images the file names, else those whose series it names: one series may hold several."""
+    known = {phase: scan.uids for phase, scan in scans.items() if scan.uids}
+    named = _values(data, "ReferencedSOPInstanceUID", "SeriesInstanceUID") if known else set()
+    by_image = [phase for phase, uids in known.items() if named & uids.instances]
+    return by_image or [phase for phase, uids in known.items() if uids.series in named]
+
+
+def _check_belongs(data: pydicom.Dataset, source: Source, scans: Mapping[str, Scan]) -> None:
+    """Another series will do if it shares the frame of reference, as the PET and CT of one visit do."""
+    if stated_place(source) == "voxels":
+        raise InputError(f"{source} is placed by the positions that it holds. Remove #place=voxels.")
+    if "spacing" in source.select:
+        raise InputError(f"{source} is placed by the positions that it holds. Remove #spacing.")
+    if not scans or stated_place(source) == "header" or _referenced(data, scans):
+        return
+    listed = [*data.get("ReferencedFrameOfReferenceSequence", []), *data.get("StructureSetROISequence", [])]
+    frames = {str(data.get("FrameOfReferenceUID") or "")} - {""}
+    frames.update(*(_values(item, "FrameOfReferenceUID", "ReferencedFrameOfReferenceUID") for item in listed))
+    patient = patient_key(str(data.get("PatientID") or ""))
+    for scan in scans.values():
+        if patient and scan.patient and patient_key(scan.patient) != patient:
+            finding = "another patient"
+        elif frames and scan.uids and scan.uids.frame_of_reference not in {*frames, ""}:
+            finding = "another series and frame of reference"
+        else:
+            return
+    raise InputError(
+        f"the mask {source} belongs to another scan: it names {finding}. "
+        "Give the scan that it was drawn on, or add #place=header after its path if its millimetres hold for this one."
+    )
