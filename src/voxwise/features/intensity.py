@@ -29,7 +29,7 @@ def grey_levels(values: np.ndarray) -> np.ndarray:
 
 def first_order(values: np.ndarray, voxel_volume: float) -> dict[str, float]:
     low, high = float(values.min()), float(values.max())
-    mean, sd = mean_and_sd(values) if low < high else (np.float64(low), np.float64(0))
+    mean, sd = mean_and_sd(values)
     ordered = np.sort(at_most(values, _MOST_SORTED)).astype(float)
     p10, p25, median, p75, p90 = percentiles(ordered, [10, 25, 50, 75, 90])
     middle = ordered[ordered.searchsorted(p10) : ordered.searchsorted(p90, "right")]

@@ -51,13 +51,18 @@ class Patch:
             )
         ]
         present = ~np.isnan(self.values)
-        values = np.where(present, self.values, 0)
-        inner, outer = (
-            lattice.filtered(values * part, weights) / lattice.filtered(part, weights)
-            for part in (present & self.inside, present & ~self.inside)
-        )
+        inner, outer = (_averaged(self.values, present & part, weights) for part in (self.inside, ~self.inside))
         inside = lattice.majority(lattice.filtered(self.inside, weights))
         return Patch(np.where(inside, inner, outer), inside, margin, self.spacing * step)
+
+
+def _averaged(values: np.ndarray, chosen: np.ndarray, weights: list[np.ndarray]) -> np.ndarray:
+    """Each cell's mean of the chosen values; NaN where it has none."""
+    # Counting from one of them keeps equal values equal, where rounding would give them a texture.
+    origin = values.flat[int(chosen.argmax())]
+    share = lattice.filtered(chosen, weights)
+    offsets = np.subtract(values, origin, out=np.zeros(values.shape, np.float32), where=chosen)
+    return origin + lattice.filtered(offsets, weights) / share
 
 
 def shell_width(spacing: np.ndarray) -> float:

@@ -83,22 +83,24 @@ def _on_surface(mask: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 def _thickness(mask: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> dict[str, float]:
     depth = lattice.depth_in(mask, spacing).ravel()
-    # Away from the midline, depth grows about as fast as one moves towards some neighbour.
+    # Off the midline, some step deepens by half its length or more. Just under a half keeps clear of exact ties.
     steepest = np.zeros_like(depth)
     lengths = np.linalg.norm(STEPS[:DIRECTIONS] * spacing, axis=1)
     for offset, length in zip(lattice.flat_steps(mask.shape)[:DIRECTIONS].tolist(), lengths.tolist(), strict=True):
         deeper = np.maximum(depth[: -2 * offset], depth[2 * offset :]) - 0.47 * length
         np.maximum(steepest[offset:-offset], deeper, out=steepest[offset:-offset])
     depths = depth[inside]
-    thickness = np.sort(2 * depths[steepest[inside] <= depths])
     depth_mean, depth_sd = mean_and_sd(depths)
-    mean, sd = mean_and_sd(thickness)
-    p10, median, p90 = percentiles(thickness, [10, 50, 90])
+    thickness = np.sort(2 * depths[steepest[inside] <= depths]).astype(float)
+    # Every bump on the surface has a midline of its own, so each point counts for its cross-section.
+    weights = thickness**2 / (thickness @ thickness)
+    mean = weights @ thickness
+    p10, median, p90 = thickness[weights.cumsum().searchsorted([0.1, 0.5, 0.9])]
     return {
         "depth_mean": depth_mean,
         "depth_sd": depth_sd,
         "thickness_mean": mean,
-        "thickness_sd": sd,
+        "thickness_sd": np.sqrt(weights @ (thickness - mean) ** 2) if thickness[0] < thickness[-1] else 0,
         "thickness_p10": p10,
         "thickness_p90": p90,
         "thickness_max": thickness[-1],

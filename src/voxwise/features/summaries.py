@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 def mean_and_sd(values: np.ndarray) -> tuple[float, float]:
     if not len(values):
         return np.nan, np.nan
-    mean = values.sum(dtype=float) / len(values)
-    deviations = values - mean
-    return mean, np.sqrt(deviations @ deviations / len(values))
+    # Counting from the first value leaves equal values with no spread at all, where rounding would give them some.
+    deviations = np.subtract(values, values[0], dtype=float)
+    shift = deviations.sum() / len(values)
+    deviations -= shift
+    return values[0] + shift, np.sqrt(deviations @ deviations / len(values))
 
 
 def percentiles(ordered: np.ndarray, percents: ArrayLike) -> np.ndarray:
