@@ -25,7 +25,9 @@ def test_with_nothing_to_change_it_gives_the_crop_that_prediction_sees():
 
 
 @pytest.mark.parametrize(("tilt", "turns", "about"), [(0, True, {0}), (25, True, {0, 1, 2}), (25, False, None)])
-def test_resampling_equals_scipys(tilt, turns, about):
+@pytest.mark.parametrize("without_border_padding", [set(), {"cpu"}], ids=["usual", "as on MPS"])
+def test_resampling_equals_scipys(monkeypatch, without_border_padding, tilt, turns, about):
+    monkeypatch.setattr("voxwise.training.augment._WITHOUT_BORDER_PADDING", without_border_padding)
     augment = augmenter(flips=True, turns=turns, rotation=40, tilt=tilt, zoom=0.2, shift=0.2, warping=1)
     voxels, (transforms, axes) = torch.randn(12, 2, 9, 12, 12), augment.transforms(12, np.random.default_rng(0))
     found = augment.resample(voxels, transforms, axes)

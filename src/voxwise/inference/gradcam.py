@@ -105,4 +105,4 @@ def _logits_with(member: Member, case: Crops, subsets: np.ndarray) -> np.ndarray
         encoded = encoded or [network.encode(view, subset) for view in views]
         by_view = [network.head(network.embed(features, subset), measurements) for features in encoded]
         logits.append(member.combined(by_view, subset, measurements))
-    return torch.cat(logits).double().cpu().numpy()
+    return torch.cat(logits).cpu().double().numpy()  # Apple's MPS has no float64

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from voxwise.core.grid import Shape, as_shape
 from voxwise.nets.convolution import Conv
-from voxwise.nets.layers import TransformerBlock, channels_first, channels_last
+from voxwise.nets.layers import TransformerBlock, adaptive_mean, channels_first, channels_last
 
 _SCORES_WORTH_KEEPING = 2**20
 _SCORES_IN_CACHE = 2**22
@@ -186,7 +186,7 @@ class PyramidAttention(SummaryAttention):
         self.positions = nn.ModuleList(Conv(channels, channels, bias=True, groups=channels) for _ in self.sides)
 
     def summary(self, x: Tensor) -> Tensor:
-        pooled = [F.adaptive_avg_pool3d(x, as_shape([min(side, size) for size in x.shape[2:]])) for side in self.sides]
+        pooled = [adaptive_mean(x, [min(side, size) for size in x.shape[2:]]) for side in self.sides]
         return torch.cat(
             [tokens(level + encode(level)) for level, encode in zip(pooled, self.positions, strict=True)],
             dim=1,

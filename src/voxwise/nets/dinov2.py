@@ -10,7 +10,7 @@ from voxwise.nets.attention import SelfAttention
 from voxwise.nets.backbone import Backbone, Blueprint
 from voxwise.nets.classifier import Neck
 from voxwise.nets.convolution import Conv
-from voxwise.nets.layers import ChannelNorm, TransformerBlock, resize
+from voxwise.nets.layers import ChannelNorm, TransformerBlock, adaptive_mean, resize
 
 CELLS = 5  # the slabs along each axis, and the patches along each side of a slab
 PATCH = 14
@@ -39,8 +39,8 @@ class SliceEncoder(Backbone):
         grey, planes = (x * self.grey[:, None, None, None]).sum(dim=1, keepdim=True), []
         for axis in (2, 3, 4):
             facing = grey.movedim(axis, 2)
-            thirds = F.adaptive_avg_pool2d(facing.flatten(3), (3 * CELLS, facing.shape[3:].numel()))
-            slabs = resize(thirds.unflatten(3, facing.shape[3:]), (3 * CELLS, CELLS * PATCH, CELLS * PATCH))
+            thirds = adaptive_mean(facing, (3 * CELLS, *facing.shape[3:]))
+            slabs = resize(thirds, (3 * CELLS, CELLS * PATCH, CELLS * PATCH))
             tokens = self.pictures(slabs.reshape(-1, 3, CELLS * PATCH, CELLS * PATCH))
             planes.append(tokens.unflatten(0, (-1, CELLS)).movedim(1, axis))
         return ((planes[0] + planes[1] + planes[2]) / 3,)

@@ -52,6 +52,16 @@ def resize(x: Tensor, shape: Sequence[int]) -> Tensor:
     return F.interpolate(x, tuple(shape), mode="trilinear")
 
 
+def adaptive_mean(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """`adaptive_avg_pool3d`, by matrix products. MPS lacks that kernel, and its 2D one needs sizes that divide."""
+    for axis, (size, count) in enumerate(zip(x.shape[2:], shape, strict=True), 2):
+        if size != count:
+            voxel, window = torch.arange(size, device=x.device)[:, None], torch.arange(count, device=x.device)
+            overlaps = ((voxel + 1) * count > window * size) & (voxel * count < (window + 1) * size)
+            x = (x.movedim(axis, -1) @ overlaps.to(x.dtype) / overlaps.sum(dim=0)).movedim(-1, axis)
+    return x
+
+
 class Pool(nn.Module):
     """Max or mean over non-overlapping blocks; a block at the far edge may be smaller."""
 

@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from voxwise.core.recipe import AXES, BOX_SPACING, Recipe
 
+_WITHOUT_BORDER_PADDING = {"mps"}
+
 
 class Augmenter:
     """From stored crops (B, P, *crop_shape) to inputs (B, P, *shape). A case's phases move together."""
@@ -86,6 +88,8 @@ class Augmenter:
 
 
 def _sampled(values: Tensor, grid: Tensor) -> Tensor:
-    if values.device.type == "mps":  # it has no border padding
-        return F.grid_sample(values, grid.clamp(-1, 1), align_corners=False)
+    if values.device.type in _WITHOUT_BORDER_PADDING:
+        # The outermost voxels' centres: at -1 and 1, half of a sample would be the zero beyond the edge.
+        last = grid.new_tensor([1 - 1 / size for size in reversed(values.shape[2:])])
+        return F.grid_sample(values, grid.clamp(-last, last), align_corners=False)
     return F.grid_sample(values, grid, padding_mode="border", align_corners=False)
