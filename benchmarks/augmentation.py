@@ -16,9 +16,9 @@ import torchio
 from common import publish
 from monai import transforms
 
+from voxwise.cli.main import keep_freed_memory
 from voxwise.core.recipe import Recipe
 from voxwise.training.augment import Augmenter
-from voxwise.training.step import keep_freed_memory
 
 # phases, stored shape, input shape, largest tilt, whether axes may be swapped
 WORK = [

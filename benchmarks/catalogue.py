@@ -3,6 +3,7 @@
 from common import publish
 from steps import product_rate, ready, seconds, share, tuned_step
 
+from voxwise.cli.main import keep_freed_memory
 from voxwise.nets.catalogue import CATALOGUE, size
 
 WORK = 1, (32, 32, 32), 8
@@ -19,4 +20,5 @@ def rows():
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     publish("catalogue", ["model", "G multiply-adds", "ms a case", "share"], rows())

@@ -17,6 +17,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import voxwise
+from voxwise.cli.main import keep_freed_memory
 from voxwise.core.recipe import Schedule
 from voxwise.inference.device import training_precision
 from voxwise.nets.catalogue import parameter_count, size
@@ -168,6 +169,7 @@ def tables(device):
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     half = training_precision(torch.device("cpu")) != torch.float32
     for table, *content in tables("cpu"):
         if table in sys.argv or len(sys.argv) == 1:

@@ -2,6 +2,7 @@
 
 import copy
 from importlib import import_module
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from phantoms import QUICK, write_cohort
 from scipy.linalg import polar
 
 import voxwise
+from voxwise.cli.main import main
 from voxwise.core.crops import Crops
 from voxwise.core.recipe import Recipe
 from voxwise.training import memory, rehearsal
@@ -128,3 +130,16 @@ def test_crops_held_as_a_tensor_give_the_batches_that_mapped_ones_do(run):
     rest, rows = (np.ones((5, 2), bool), np.ones((5, 10), np.float32)), np.array([3, 0, 3])
     mapped, held = (member.inputs(Crops(own, *rest).take(rows)) for own in (voxels, torch.tensor(voxels)))
     assert all(map(torch.equal, mapped, held))
+
+
+@pytest.mark.parametrize(("command", "calls"), [("train", 2), ("predict", 0)])
+def test_only_the_command_line_changes_the_allocator(monkeypatch, command, calls):
+    library = Mock()
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.36"))
+    monkeypatch.setattr("ctypes.CDLL", lambda name: library)
+    stepper(monkeypatch, vit())(0.5, *batch(2))
+    assert not library.mallopt.called
+    monkeypatch.setattr("sys.argv", ["voxwise", command, "--help"])
+    with pytest.raises(SystemExit):
+        main()
+    assert library.mallopt.call_count == calls

@@ -1,6 +1,8 @@
 """The `voxwise` command. Exit status: 0 done; 1 done, but some rows failed; 2 refused."""
 
+import ctypes
 import io
+import platform
 import sys
 from collections.abc import Sequence
 
@@ -28,7 +30,20 @@ def run(arguments: Sequence[str]) -> int:
         listener.reset(token)
 
 
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each large activation to the kernel, only to fault it in again next step.
+
+    It lasts for the whole process, so the library never calls it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not stop a run
+    if sys.argv[1:2] in (["train"], ["study"]):
+        keep_freed_memory()
     sys.exit(run(sys.argv[1:]))

@@ -1,6 +1,7 @@
 """MedMNIST3D (Yang et al., Scientific Data 2023; CC BY 4.0), and any archive of the same form."""
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -94,8 +95,14 @@ def download(name: str, cache: Path) -> Path:
     stem, md5, _ = _files()[name]
     file, folder = f"{stem}.npz", cache / "medmnist"
     address = ADDRESS.format(file=file)
-    pooch.get_logger().setLevel("WARNING")
+
+    def is_warning(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.WARNING
+
     with ExitStack() as stack:
+        # pooch prints its own progress, so it is quietened for as long as this download lasts.
+        pooch.get_logger().addFilter(is_warning)
+        stack.callback(pooch.get_logger().removeFilter, is_warning)
         downloader = pooch.HTTPDownloader(progressbar=_Bar(stack, f"Downloading {file}"), timeout=30)
         try:
             return Path(pooch.retrieve(address, f"md5:{md5}", file, folder, downloader=downloader))

@@ -1,8 +1,6 @@
 """One tuned optimisation step: half precision where the hardware has it, channels-last, a fused optimiser."""
 
-import ctypes
 import math
-import platform
 from contextlib import nullcontext
 
 import numpy as np
@@ -29,21 +27,11 @@ def learning_rate(schedule: Schedule, progress: float) -> float:
     return schedule.learning_rate * factor
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each large activation to the kernel, only to fault it in again next step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-
-
 class Stepper:
     """Optimises `objective` on batches. One that does not fit in memory is split, and its gradients are summed."""
 
     def __init__(self, objective: Objective, schedule: Schedule, device: torch.device, compiled: bool = False) -> None:
         place(objective, device)
-        if device.type == "cpu":
-            keep_freed_memory()
         self.objective, self.schedule, self.device = objective, schedule, device
         self.shared = None
         if team.size() > 1:
