@@ -218,7 +218,7 @@ def test_vendors_series_match_their_expected_nifti(shared, name):
     ("name", "cause"),
     [
         ("dicom2nifti/failing_notavolume", "one position"),
-        ("dicom2nifti/failing_sliceorientation", "different orientations"),
+        ("dicom2nifti/failing_sliceorientation", "series 202.*series 501"),
         ("prostatex_dicom/localizer_3plane", "different orientations"),
         ("prostatex_dicom/dwi_3_bvalues", "#b=50, #b=400, #b=800"),
         ("pydicom/mixed_series/98892003", "#series="),

@@ -1,8 +1,11 @@
 """Importers, on generated trees of the published forms."""
 
 import json
+import os
+import sys
 
 import numpy as np
+import pydicom
 import pytest
 import torch
 from phantoms import AFFINE, QUICK, dicom_slices, phantom, save_dicom, world
@@ -149,3 +152,41 @@ def test_lidc_follows_the_usual_protocol(tmp_path):
         (AFFINE @ (14, 7, 7.5, 1))[:3]
     )
     assert np.array_equal(voxwise.read_scan(tmp_path / table["image"][0]).array, phantom())
+
+
+@pytest.mark.parametrize("place", ["", "z"])
+def test_lidcs_correction_outranks_the_original(tmp_path, place):
+    lidc_patient(tmp_path / "data", "LIDC-IDRI-0101")
+    original = next(tmp_path.rglob("069.xml"))
+    (tmp_path / "data" / place).mkdir(exist_ok=True)
+    corrected = original.read_text().replace("<malignancy>1<", "<malignancy>2<")
+    (tmp_path / "data" / place / "069-resubmitted-correction-3-9-12.xml").write_text(corrected)
+    assert voxwise.import_lidc(tmp_path / "data", tmp_path / "t.csv")["malignancy"].tolist() == ["3.5", "2"]
+
+
+def test_a_lidc_scan_that_repeats_a_position_keeps_the_lower_instance_number(tmp_path):
+    lidc_patient(tmp_path / "data", "LIDC-IDRI-0085")
+    path = next(tmp_path.rglob("IM3"))
+    again = pydicom.dcmread(path)
+    again.InstanceNumber, again.PixelData = 99, (again.pixel_array + 7).tobytes()
+    again.save_as(path.with_name("IM"))
+    table = voxwise.import_lidc(tmp_path / "data", tmp_path / "t.csv")
+    assert len(table) == 2
+    assert np.array_equal(voxwise.read_scan(tmp_path / table["image"][0]).array, phantom())
+
+
+def test_scans_on_another_drive_get_absolute_paths(tmp_path, monkeypatch):
+    def across_drives(*_):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    lidc_patient(tmp_path / "data", "LIDC-IDRI-0001")
+    monkeypatch.setattr(os.path, "relpath", across_drives)
+    table = voxwise.import_lidc(tmp_path / "data", tmp_path / "t.csv")
+    assert table["image"][0] == (tmp_path / "data/LIDC-IDRI-0001/study/series").as_posix()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode names")
+def test_a_name_that_no_table_can_hold_is_refused(tmp_path):
+    lld_mmri_tree(tmp_path / "Leber\udcfc", "crops")
+    with pytest.raises(voxwise.InputError, match=r"Leber\\xfc.*Rename it"):
+        voxwise.import_lld_mmri(tmp_path, tmp_path / "t.csv")

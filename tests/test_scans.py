@@ -144,7 +144,7 @@ def test_files_of_names_every_file_that_is_read(tmp_path):
     assert names(save(tmp_path / "a.mhd", phantom())) == ["a.mhd", "a.raw"]
     assert names(save(tmp_path / "b.nhdr", phantom())) == ["b.nhdr", "b.raw"]
     nibabel.save(nibabel.Nifti1Pair(phantom(), AFFINE), tmp_path / "c.img.gz")
-    assert names(tmp_path / "c.img.gz") == names(tmp_path / "c.hdr.gz") == ["c.hdr.gz", "c.img.gz"]
+    assert names(tmp_path / "c.img.gz") == names(tmp_path / "c.hdr.gz") == ["c.hdr.gz", "c.img.gz", "c.mat.gz"]
     assert names(save(tmp_path / "ct", phantom())) == sorted(f"IM{k}" for k in range(14))
     (tmp_path / "d.files").write_text("ct/IM0\nct/IM1\n")
     assert names(tmp_path / "d.files") == ["IM0", "IM1", "d.files"]

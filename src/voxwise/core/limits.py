@@ -16,6 +16,7 @@ TABLE_BYTES = 200 * 2**20
 PHASES = 64
 CLASSES = 100
 SEGMENTS = 200  # chosen from one mask
+INFLATION = 1032  # the most that zlib can compress anything by
 
 
 def check_voxels(shape: Sequence[int], name: object) -> None:

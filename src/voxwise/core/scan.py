@@ -40,9 +40,9 @@ class Scan:
 
     grid: Grid
     read: Callable[[Window], np.ndarray]
-    modality: str = ""  # "ct" or "mr" where the file says so
+    modality: str = ""  # "ct", "mr", "pet" or "adc" where the file says so
     acquired: str = ""  # YYYYMMDDhhmmss where the file says so
-    patient: str = ""  # where the file says so
+    patient: str = ""  # DICOM's PatientID
     gaps: tuple[Gap, ...] = ()
     # For DICOM, (slices, 3): the first voxel of each acquired slice in RAS mm, in the order of the third axis.
     # Where steps are uneven, the grid's own slices are interpolated between these.
@@ -50,6 +50,7 @@ class Scan:
     uids: DicomUids | None = None
     itk_affines: tuple[np.ndarray, ...] = ()  # for NIfTI, the other ways in which ITK may read its header
     notes: tuple[str, ...] = ()
+    suv_factor: float | None = None  # for PET whose header allows it: body-weight SUV is `array * suv_factor`
 
     @classmethod
     def of(cls, array: np.ndarray, affine: np.ndarray, **facts: Any) -> Self:

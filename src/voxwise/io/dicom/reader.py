@@ -11,10 +11,15 @@ from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError
 from voxwise.core.grid import LPS_TO_RAS, Grid
 from voxwise.core.scan import DicomUids, Gap, Scan, Window
+from voxwise.io.detached import pair_of
 from voxwise.io.dicom.frames import Frame, read_frames
-from voxwise.io.dicom.pixels import check_complete, read_pixels
-from voxwise.io.dicom.stacks import Stack, choose_series, choose_stack, normal
-from voxwise.io.listing import files_in
+from voxwise.io.dicom.pixels import check_readable, read_pixels
+from voxwise.io.dicom.stacks import Stack, choose_series, choose_stack
+from voxwise.io.dicom.suv import suv_factor
+from voxwise.io.dicom.volumes import normal
+from voxwise.io.listing import files_in, is_collection
+from voxwise.io.unreadable import reading
+from voxwise.io.zips import is_zip
 
 _JITTER = 0.05  # of a step
 
@@ -22,11 +27,7 @@ _JITTER = 0.05  # of a step
 def open_dicom(source: Source) -> Scan:
     frames = frames_at(source.path)
     if not frames:
-        raise InputError(
-            f"{source.path} holds no DICOM image."
-            if source.path.is_dir()
-            else f"{source.path} is not NIfTI, NRRD, MHA or a DICOM image."
-        )
+        raise InputError(_no_image(source.path))
     series, notes = choose_series(frames, source)
     stack = choose_stack(series, source)
     if len(stack.frames) == 1 and source.path.is_file():
@@ -34,14 +35,37 @@ def open_dicom(source: Source) -> Scan:
     return stack_scan(replace(stack, notes=notes + stack.notes))
 
 
+def _no_image(path: Path) -> str:
+    if is_zip(path):
+        return f"{path} holds no DICOM image. If it holds another format or another archive, unpack it first."
+    if is_collection(path):
+        return f"{path} holds no DICOM image."
+    if pair := pair_of(path):
+        return f"{path} has no header. Put {pair[0].name} beside it."
+    return f"{path} is not NIfTI, NRRD, MHA, a DICOM image or a zip. If it is another kind of archive, unpack it first."
+
+
 def frames_at(path: Path) -> list[Frame]:
-    files = [(file, file.stat()) for file in files_in(path) if file.is_file()]
-    return _frames_of(tuple((file, state.st_size, state.st_ctime_ns) for file, state in files))
+    """The zips in a folder are opened only if it has no other image, since they are often what it came from."""
+    files = files_in(path)
+    if not path.is_dir():
+        return _frames_in(files)
+    files = [file for file in files if not file.is_symlink() or file.exists()]
+    return _frames_in([file for file in files if not is_zip(file)]) or _frames_in(list(filter(is_zip, files)))
+
+
+def _frames_in(files: list[Path]) -> list[Frame]:
+    states = []
+    for file in files:
+        with reading(file):
+            state = file.stat()
+        states.append((file, state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+    return _frames_of(tuple(states))
 
 
 @lru_cache(maxsize=4)  # a patient's folder is opened once for each phase that it holds
-def _frames_of(files: tuple[tuple[Path, int, int], ...]) -> list[Frame]:
-    return [frame for file, _, _ in files for frame in read_frames(file)]
+def _frames_of(files: tuple[tuple[Path, int, int, int], ...]) -> list[Frame]:
+    return [frame for file, *_ in files for frame in read_frames(file)]
 
 
 def stack_scan(stack: Stack) -> Scan:
@@ -70,7 +94,7 @@ def stack_scan(stack: Stack) -> Scan:
         notes.append(f"slice steps of {steps.min():.3g} to {steps.max():.3g} mm resampled to {step:.3g} mm")
     limits.check_voxels((*first.size, len(at)), "it")
     for frame in frames:
-        check_complete(frame)
+        check_readable(frame)
 
     affine = np.eye(4)
     affine[:3, 0] = np.multiply(first.orientation[:3], first.pixel_spacing[1])
@@ -87,16 +111,18 @@ def stack_scan(stack: Stack) -> Scan:
         return (below + (wanted % 1).astype(np.float32)[:, None, None] * (above - below)).T
 
     gaps = _gaps(frames, along + direction @ first.position, direction)
+    factor, lacking = suv_factor(frames) if first.quantity == "pet" else (None, [])
     return Scan(
         Grid((*first.size, len(at)), LPS_TO_RAS @ affine),
         read,
-        modality={"CT": "ct", "MR": "mr"}.get(first.series.modality, ""),
+        modality=first.quantity,
         acquired=min(frame.acquired for frame in frames),
         patient=first.series.patient,
         gaps=gaps,
         uids=DicomUids(first.series.uid, first.series.frame_of_reference, frozenset(frame.uid for frame in frames)),
         slice_origins=np.array([frame.position for frame in frames]) @ LPS_TO_RAS[:3, :3],
-        notes=(*notes, *(f"slices are missing {gap}" for gap in gaps)),
+        notes=(*notes, *(f"slices are missing {gap}" for gap in gaps), *lacking),
+        suv_factor=factor,
     )
 
 

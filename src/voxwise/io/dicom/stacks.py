@@ -1,24 +1,19 @@
 """From a heap of frames to the one stack of parallel slices that is meant."""
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TypeVar
 
 import numpy as np
 
 from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError, some
 from voxwise.io.dicom.frames import Frame, Series
-from voxwise.io.dicom.pixels import read_pixels
+from voxwise.io.dicom.volumes import PARTS, grouped, split_volumes
 from voxwise.io.labels import label_key, natural
 from voxwise.io.parts import volume_index
 
-Key = TypeVar("Key", bound=Hashable)
-
-_SAME_PLACE_MM = 0.02
-_PARTS = ("b", "echo", "acquisition")
 _NOT_SCANS = {"SEG", "RTDOSE"}
 
 
@@ -29,29 +24,53 @@ class Stack:
     selector: str = ""  # what picks it out of its series, such as `#b=800`
 
 
-def grouped(frames: Iterable[Frame], key: Callable[[Frame], Key]) -> dict[Key, list[Frame]]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
-    return groups
+def series_key(series: Series) -> Hashable:
+    """What the frames of one series share. Anonymisers blank UIDs, or write one for all, so the UID is not enough."""
+    return (*_label(series), series.uid) if series.uid else series
+
+
+def _label(series: Series) -> tuple[str, ...]:
+    return series.patient, series.patient_name, series.date, series.number, series.modality
+
+
+def is_lone_slice(frames: list[Frame]) -> bool:
+    return len({frame.position for frame in frames}) == 1
+
+
+# Some scanners and anonymisers give each slice a series UID of its own, and sometimes its own frame of reference,
+# folder or study too. Slices that are still alone are joined by each of these in turn.
+_JOINS: list[Callable[[Series], Hashable]] = [
+    lambda series: (series.study, series.time, series.folder, series.frame_of_reference),
+    lambda series: (series.study, series.time, series.folder),
+    lambda series: (series.study, series.time, series.folder if not (series.study or series.patient) else None),
+    lambda series: (series.folder, series.study if not series.patient else None),
+]
 
 
 def by_series(frames: Iterable[Frame]) -> dict[Series, list[Frame]]:
-    groups = grouped(frames, lambda frame: frame.series.uid).values()
-    return {group[0].series: group for group in sorted(groups, key=lambda group: natural(group[0].series.number))}
-
-
-def normal(frame: Frame) -> np.ndarray:
-    direction = np.cross(frame.orientation[:3], frame.orientation[3:])
-    return direction / np.linalg.norm(direction)
+    groups = list(grouped(frames, lambda frame: series_key(frame.series)).values())
+    for join in _JOINS:
+        lone = [frame for group in groups if is_lone_slice(group) for frame in group]
+        joined = grouped(lone, lambda frame: (_label(frame.series), frame.series.description, join(frame.series)))  # noqa: B023
+        groups = [*(group for group in groups if not is_lone_slice(group)), *joined.values()]
+    named = {min((frame.series for frame in group), key=lambda series: series.uid): group for group in groups}
+    return {series: named[series] for series in sorted(named, key=lambda series: natural(series.number))}
 
 
 def matches(pattern: str, series: Series) -> bool:
-    """By number, by UID, or by description with `*` and `?` as wildcards and letter case ignored."""
+    """By number, by UID or its alias, or by description with `*` and `?` as wildcards and letter case ignored."""
     wildcard = pattern.casefold().replace("[", "[[]")
-    return label_key(pattern) in (label_key(series.number), series.uid) or fnmatchcase(
-        series.description.casefold(), wildcard
+    return (
+        label_key(pattern) == label_key(series.number)
+        or pattern in (series.uid, series.alias)
+        or fnmatchcase(series.description.casefold(), wildcard)
     )
+
+
+def selector_among(series: Series, others: list[Series]) -> str:
+    """The plainest value of `#series=` that picks `series` and none of the `others`; blank if there is none."""
+    names = (name for name in (series.number, series.uid, series.alias) if name)
+    return next((name for name in names if not any(matches(name, other) for other in others if other != series)), "")
 
 
 def choose_series(frames: list[Frame], source: Source) -> tuple[list[Frame], list[str]]:
@@ -67,15 +86,19 @@ def choose_series(frames: list[Frame], source: Source) -> tuple[list[Frame], lis
         numbers = [item.number for item in chosen]
         how = "#series=NUMBER or #series=DESCRIPTION"
         if len(set(numbers)) < len(numbers):
-            how = f"a folder further down, or #series=UID ({some((item.uid for item in chosen), 4)})"
+            names = [name for item in chosen[:4] if (name := selector_among(item, list(series)))]
+            how = "a folder further down" + (f", or #series=UID ({some(names)})" if names else "")
+        patients = len({(item.patient, item.patient_name) for item in series})
+        whose = f" of {patients} patients" if patients > 1 else ""
         raise InputError(
-            f"{source.path} holds {len(series)} series and {found}: {listing}. Pick it with {how} after the path."
+            f"{source.path} holds {len(series)} series{whose} and {found}: {listing}. "
+            f"Pick it with {how} after the path."
         )
     return series[chosen[0]], []
 
 
 def choose_stack(frames: list[Frame], source: Source) -> Stack:
-    for name in _PARTS:
+    for name in PARTS:
         if (wanted := source.select.get(name)) is not None:
             values = sorted({frame.part.get(name, "none") for frame in frames}, key=natural)
             frames = [frame for frame in frames if frame.part.get(name) == label_key(wanted)]
@@ -91,16 +114,11 @@ def choose_stack(frames: list[Frame], source: Source) -> Stack:
 
 
 def split_stacks(frames: list[Frame]) -> list[Stack]:
-    """Every volume in one series. Slices are split only where positions repeat, since sequential CT gives each
-    rotation its own acquisition number.
-    """
+    """Every volume in one series."""
     frames, notes = _parallel_slices(frames)
-    frames, duplicates = _without_duplicates(frames)
-    notes += [f"{duplicates} duplicated slices set aside"] if duplicates else []
-    if len(_places(frames)) == 1 and len(frames) > 1:
-        raise InputError(f"its {len(frames)} images are all at one position, so it is not a volume")
-    volumes = _split(frames)
-    for name in _PARTS:
+    volumes, aside = split_volumes(frames)
+    notes += aside
+    for name in PARTS:
         values = [{frame.part.get(name) for frame in volume} for volume in volumes]
         if (
             len(volumes) > 1
@@ -115,7 +133,14 @@ def split_stacks(frames: list[Frame]) -> list[Stack]:
 
 def _is_slice(frame: Frame) -> bool:
     located = (len(frame.position), len(frame.orientation), len(frame.pixel_spacing)) == (3, 6, 2)
-    return located and any(frame.orientation) and not frame.colour and not {"LOCALIZER", "MOSAIC"} & set(frame.kinds)
+    usable = located and _are_directions(frame.orientation[:3], frame.orientation[3:])
+    return usable and not frame.colour and not {"LOCALIZER", "MOSAIC"} & set(frame.kinds)
+
+
+def _are_directions(row: tuple[float, ...], column: tuple[float, ...]) -> bool:
+    """Whether these are roughly unit vectors at right angles."""
+    errors = math.hypot(*row) - 1, math.hypot(*column) - 1, sum(a * b for a, b in zip(row, column, strict=True))
+    return max(map(abs, errors)) < 0.1
 
 
 def _parallel_slices(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
@@ -126,7 +151,7 @@ def _parallel_slices(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
             "it is in colour, with no single intensity for a voxel" if frames[0].colour
             else "it is a localizer, not a volume" if "LOCALIZER" in kinds
             else "it is a Siemens mosaic; convert it with dcm2niix" if "MOSAIC" in kinds
-            else "its images have no position or pixel size, so it is not a volume"
+            else "its images have no position, orientation or pixel size, so it is not a volume"
         )  # fmt: skip
     planes: list[list[Frame]] = []
     for group in grouped(slices, lambda frame: (frame.size, frame.orientation, frame.pixel_spacing)).values():
@@ -149,62 +174,3 @@ def _parallel_slices(frames: list[Frame]) -> tuple[list[Frame], list[str]]:
 def _same_plane(first: Frame, second: Frame) -> bool:
     geometry = [(*frame.orientation, *frame.pixel_spacing) for frame in (first, second)]
     return first.size == second.size and np.allclose(geometry[0], geometry[1], rtol=0, atol=1e-3)
-
-
-def _places(frames: list[Frame]) -> list[list[Frame]]:
-    """The frames at each position along the normal."""
-    along = np.array([frame.position for frame in frames]) @ normal(frames[0])
-    order = along.argsort(kind="stable")
-    breaks = np.flatnonzero(np.diff(along[order]) > _SAME_PLACE_MM) + 1
-    return [[frames[index] for index in place] for place in np.split(order, breaks)]
-
-
-def _without_duplicates(frames: list[Frame]) -> tuple[list[Frame], int]:
-    """A duplicate has the same place, part and pixels; a PACS may have given it a new UID."""
-    kept = []
-    places = _places(frames)
-    # Where every position repeats alike these are time points, whose blank edge slices may well be equal.
-    regular = len({len(place) for place in places}) == 1
-    for place in places:
-        if len(place) > 1:
-            place = list(
-                {
-                    (frame.uid or frame.path, frame.index, *frame.part.values(), frame.order): frame for frame in place
-                }.values()
-            )
-        if len(place) > 1 and not regular:
-            place = list({(*frame.part.values(), read_pixels([frame]).tobytes()): frame for frame in place}.values())
-        kept += place
-    return kept, len(frames) - len(kept)
-
-
-def _split(frames: list[Frame]) -> list[list[Frame]]:
-    places = _places(frames)
-    for name in _PARTS:
-        parts = grouped(frames, lambda frame: frame.part.get(name, ""))  # noqa: B023
-        if len(parts) > 1 and _are_volumes(list(parts.values())):
-            return [volume for value in sorted(parts, key=natural) for volume in _split(parts[value])]
-    repeats = {len(place) for place in places}
-    if len(repeats) > 1:
-        raise InputError(
-            f"some positions have {max(repeats)} different images and some {min(repeats)}, "
-            "and nothing in the headers tells them apart. Export the series again"
-        )
-    # Dixon water and fat, or magnitude and phase, differ only in their image type.
-    ordered = [sorted(place, key=lambda frame: (frame.kinds, frame.order)) for place in places]
-    return [list(volume) for volume in zip(*ordered, strict=True)]
-
-
-def _are_volumes(parts: list[list[Frame]]) -> bool:
-    """Whether these parts overlap, as phases do, and do not lie end to end or interleave into one."""
-    if min(len(_places(part)) for part in parts) < 2:
-        return False
-    direction = normal(parts[0][0])
-    along = [np.sort(np.array([frame.position for frame in part]) @ direction) for part in parts]
-    steps = np.diff(np.sort(np.concatenate(along)))
-    own_step = np.median(np.diff(np.unique(along[0].round(2))))
-    # Interleaved packages fill each other's gaps; two phases that are offset by part of a slice overlap instead.
-    if steps.min() > _SAME_PLACE_MM and own_step > 1.5 * parts[0][0].thickness:
-        return False
-    spans = sum(positions[-1] - positions[0] for positions in along)
-    return bool(spans > steps.sum() + 0.25 * own_step)

@@ -4,6 +4,7 @@ The usual protocol: nodules of 3 to 30 mm that at least three readers outlined, 
 malignancy scores, without those whose median is 3.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from voxwise.io.importers.rows import Row, relative
 from voxwise.io.nifti import write_nifti
 from voxwise.io.scans import open_scan
 
+_CORRECTION = re.compile("resubmit|correct", re.IGNORECASE)
 _READERS = 3
 _DIAMETER_MM = (3, 30)
 
@@ -39,7 +41,8 @@ class Outline:
 def read_lidc(root: Path, table_folder: Path, mask_folder: Path) -> list[Row]:
     scans = {item.series.uid: item for item in find_series(root, mask_folder) if item.series.modality == "CT"}
     readings = {}
-    for path in sorted(root.rglob("*.xml")):
+    # TCIA ships a correction beside the file that it corrects: 161-resubmitted-correction-3-9-12.xml. The last counts.
+    for path in sorted(root.rglob("*.xml"), key=lambda path: (bool(_CORRECTION.search(path.name)), path)):
         message = _parse(path)
         # The radiographs' files are IdriReadMessage.
         if message is not None and message.tag.endswith("LidcReadMessage"):

@@ -1,9 +1,10 @@
 """A PACS export as a table: one row a study, with each phase's series chosen by the user's patterns."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import joblib
@@ -11,13 +12,15 @@ import joblib
 from voxwise.core import limits
 from voxwise.core.cohort import UNSETTLED
 from voxwise.core.errors import InputError
-from voxwise.core.files import file_name, write_text
+from voxwise.core.files import file_name
 from voxwise.core.progress import say, track
 from voxwise.io.dicom.frames import Frame, Series, read_frames
-from voxwise.io.dicom.stacks import by_series, matches, split_stacks
-from voxwise.io.importers.rows import Row, relative
+from voxwise.io.dicom.stacks import by_series, is_lone_slice, matches, selector_among, series_key, split_stacks
+from voxwise.io.dicom.volumes import grouped
+from voxwise.io.importers.rows import Row, is_text, path_from, relative
 from voxwise.io.labels import natural
-from voxwise.io.listing import LIST_ENDING, files_in
+from voxwise.io.listing import LIST_ENDING, files_in, write_list
+from voxwise.io.zips import is_zip
 
 _FILES_A_JOB = 400
 _CROWDED = 40  # series in one folder
@@ -35,65 +38,83 @@ class Found:
     parts: tuple[str, ...]  # a selector for each of its volumes; empty if it has none
     fault: str
     values: frozenset[str]  # every part that its frames state, such as `#b=800`
+    paths: tuple[Path, ...]  # its files, or the zips that hold them
 
     def cells(self, folder: Path) -> list[str]:
         return [f"{relative(self.place, folder)}{self.selector}{part}" for part in self.parts]
 
 
 def find_series(root: Path, lists: Path) -> list[Found]:
-    """Reads every header once, keeping only a summary of each series.
+    """Every series below a folder or in a zip, each with a way to name it.
 
     A series whose folder also holds other patients, or very many series, gets a list of its own files in `lists`,
-    so that opening it does not mean reading all the others.
+    so that opening it does not mean reading all the others. So does one that a table's cell could not name.
     """
-    if not root.is_dir():
-        raise InputError(f"{root} is not a folder.")
-    files = files_in(root, limits.EXPORT_FILES)
-    frames: dict[str, list[Frame]] = defaultdict(list)
-    paths: dict[str, list[Path]] = defaultdict(list)
-    found: dict[str, Found] = {}
-    # A series is summed up as soon as the walk has left it. One that turns up again is read anew at the end.
-    scattered = set()
-    for chunk in _read(files):
-        current = by_series(chunk)
-        for uid in set(frames) - {series.uid for series in current}:
-            found[uid] = _summary(frames.pop(uid))
-        for series, own in current.items():
-            scattered |= {series.uid} & found.keys()
-            frames[series.uid] += own
-            paths[series.uid] += dict.fromkeys(frame.path for frame in own)
-    found |= {uid: _summary(own) for uid, own in frames.items()}
-    found |= {uid: _summary([frame for path in paths[uid] for frame in read_frames(path)]) for uid in scattered}
+    if not (root.is_dir() or is_zip(root)):
+        raise InputError(f"{root} is not a folder or a zip.")
+    found = _summaries(files_in(root, limits.EXPORT_FILES))
     if not found:
         raise InputError(f"{root} holds no DICOM image.")
+    found.sort(key=lambda item: (item.series.patient, item.series.date, item.acquired, natural(item.series.number)))
 
+    zips = {path for item in found for path in item.paths if is_zip(path)}
     under: dict[Path, list[Series]] = defaultdict(list)
-    for item in found.values():
-        for folder in {
-            parent for path in {path.parent for path in paths[item.series.uid]} for parent in (path, *path.parents)
-        }:
-            under[folder].append(item.series)
-    ordered = sorted(
-        found.values(),
-        key=lambda item: (item.series.patient, item.series.date, item.acquired, natural(item.series.number)),
-    )
+    for item in found:
+        holders = {path if path in zips else path.parent for path in item.paths}
+        for holder in {parent for path in holders for parent in (path, *path.parents)}:
+            under[holder].append(item.series)
     crowded = {
         folder
         for folder, series in under.items()
-        if len(series) > _CROWDED or len({item.patient for item in series}) > 1
+        if folder not in zips and (len(series) > _CROWDED or len({item.patient for item in series}) > 1)
     }
-    for index, item in enumerate(ordered):
-        if item.place in crowded:
-            listing = lists / f"{file_name(item.series.uid)}{LIST_ENDING}"
-            write_text(listing, "".join(f"{relative(path, lists)}\n" for path in paths[item.series.uid]))
-            ordered[index] = replace(item, place=listing)
-        else:
-            ordered[index] = replace(item, selector=_selector(item.series, under[item.place]))
-    return ordered
+    uids = Counter(item.series.uid for item in found)
+    for index, item in enumerate(found):
+        own_zips = zips.intersection(item.paths)
+        in_place = item.place not in crowded and own_zips <= {item.place} and is_text(path_from(lists, item.place))
+        if in_place and (selector := _selector(item.series, under[item.place])) is not None:
+            found[index] = replace(item, selector=selector)
+            continue
+        name = item.series.uid if item.series.uid and uids[item.series.uid] == 1 else f"series-{index + 1}"
+        listing = lists / f"{file_name(name)}{LIST_ENDING}"
+        write_list(listing, (path_from(lists, path) for path in item.paths))
+        selector = _selector(item.series, [series for path in own_zips for series in under[path]])
+        found[index] = replace(item, place=listing, selector=selector or "")
+    return found
+
+
+def _summaries(files: list[Path]) -> list[Found]:
+    """Reads every header once, and sums up a series as soon as the walk has left it, to keep memory flat.
+
+    One that turns up again is read anew at the end. Lone slices are kept until then, as they may belong together.
+    """
+    current: dict[Hashable, list[Frame]] = defaultdict(list)
+    found: dict[Hashable, Found] = {}
+    scattered: dict[Hashable, list[Path]] = defaultdict(list)
+    lone: dict[Hashable, list[Frame]] = {}
+    for chunk in chain(_read(files), [[]]):
+        groups = grouped(chunk, lambda frame: series_key(frame.series))
+        for key in [key for key in current if key not in groups]:
+            frames = lone.pop(key, []) + current.pop(key)
+            if key in found:
+                scattered[key] += (frame.path for frame in frames)
+            elif is_lone_slice(frames):
+                lone[key] = frames
+            else:
+                found[key] = _summary(frames[0].series, frames)
+        for key, frames in groups.items():
+            current[key] += frames
+    for key, paths in scattered.items():
+        again = [frame for path in dict.fromkeys([*found[key].paths, *paths]) for frame in read_frames(path)]
+        found[key] = _summary(found[key].series, [frame for frame in again if series_key(frame.series) == key])
+    joined = by_series(chain.from_iterable(lone.values()))
+    return [*found.values(), *(_summary(series, frames) for series, frames in joined.items())]
 
 
 def _read(files: list[Path]) -> Iterator[list[Frame]]:
-    chunks = [files[start : start + _FILES_A_JOB] for start in range(0, len(files), _FILES_A_JOB)]
+    loose = [file for file in files if not is_zip(file)]
+    chunks = [loose[start : start + _FILES_A_JOB] for start in range(0, len(loose), _FILES_A_JOB)]
+    chunks += [[file] for file in files if is_zip(file)]
     parallel = joblib.Parallel(-1 if len(chunks) > 8 else 1, return_as="generator")
     with track("Reading headers", len(chunks)) as advance:
         for frames, faults in parallel(map(joblib.delayed(_read_chunk), chunks)):
@@ -113,26 +134,26 @@ def _read_chunk(files: list[Path]) -> tuple[list[Frame], list[str]]:
     return frames, faults
 
 
-def _summary(frames: list[Frame]) -> Found:
+def _summary(series: Series, frames: list[Frame]) -> Found:
     try:
         parts, fault = tuple(stack.selector for stack in split_stacks(frames) if len(stack.frames) > 1), ""
     except InputError as error:
         parts, fault = (), str(error)
-    if frames[0].series.modality == "SEG":
+    if series.modality == "SEG":
         parts, fault = (), "a segmentation"
-    place = Path(os.path.commonpath({frame.path for frame in frames}))
+    paths = tuple(dict.fromkeys(frame.path for frame in frames))
     values = frozenset(f"#{name}={value}" for frame in frames for name, value in frame.part.items())
     acquired = min(frame.acquired for frame in frames)
-    return Found(
-        frames[0].series, place, "", len(frames), acquired, parts, fault or ("" if parts else "a single image"), values
-    )
+    fault = fault or ("" if parts else "a single image")
+    return Found(series, Path(os.path.commonpath(paths)), "", len(frames), acquired, parts, fault, values, paths)
 
 
-def _selector(series: Series, neighbours: list[Series]) -> str:
-    if len(neighbours) <= 1:
+def _selector(series: Series, neighbours: list[Series]) -> str | None:
+    """None if nothing picks it out."""
+    if all(other == series for other in neighbours):
         return ""
-    unique = series.number and sum(matches(series.number, other) for other in neighbours) == 1
-    return f"#series={series.number if unique else series.uid}"
+    name = selector_among(series, neighbours)
+    return f"#series={name}" if name else None
 
 
 def series_rows(found: list[Found], folder: Path) -> list[Row]:
@@ -156,11 +177,12 @@ def series_rows(found: list[Found], folder: Path) -> list[Row]:
 
 def study_rows(found: list[Found], phases: dict[str, str], folder: Path) -> list[Row]:
     """`phases` maps a name ('' for a lone phase) to patterns, `a|b`, each of which may end in a part: `*dwi*#b=800`."""
-    studies: dict[tuple[str, str], list[Found]] = defaultdict(list)
+    studies: dict[tuple[str, ...], list[Found]] = defaultdict(list)
     for item in found:
-        studies[item.series.patient, item.series.study].append(item)
+        series = item.series  # an anonymiser may have left one study UID, or none, for all dates and patients
+        studies[series.patient, series.study, series.date, "" if series.patient else series.patient_name].append(item)
     rows = []
-    for (patient, _), items in studies.items():
+    for (patient, *_), items in studies.items():
         choices = {phase: _candidates(items, patterns, folder) for phase, patterns in phases.items()}
         taken = [cells[0] for cells in choices.values() if len(cells) == 1]
         row = {
