@@ -25,7 +25,12 @@ def inspect(scan: Scan) -> tuple[str, str]:
         values = scan.array  # too empty for a lattice to tell it from another
     values = np.nan_to_num(np.ascontiguousarray(values, np.float32), posinf=0, neginf=0) + np.float32(0)
     digest = hashlib.sha256(repr(scan.grid.shape).encode() + values.tobytes()).hexdigest()[:24]
-    return digest, scan.modality or _modality(values)
+    return digest, declared_modality(scan) or _modality(values)
+
+
+def declared_modality(scan: Scan) -> str:
+    """`ct` or `mr` where the file says so. Crops have no scale of their own for PET or ADC."""
+    return {"pet": "", "adc": "mr"}.get(scan.modality, scan.modality)
 
 
 def _modality(values: np.ndarray) -> str:

@@ -114,7 +114,7 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
                 grid.affine.tolist(),
                 digest,
                 modality,
-                bool(scan.modality),
+                bool(content.declared_modality(scan)),
                 scan.acquired,
                 shift.tolist(),
                 mean,
