@@ -23,6 +23,9 @@ def run(arguments: Sequence[str]) -> int:
     except (InputError, OSError) as error:
         show(error, error=True)
         return 2
+    except MemoryError:
+        show("There is not enough free memory. Close other programs, or use a larger machine.", error=True)
+        return 2
     except KeyboardInterrupt:
         show("Interrupted. Training resumes if you run the same command again.", error=True)
         return 130

@@ -50,4 +50,7 @@ def _run(group: list[Case], job: Callable[[Case, Files], Result], cache: Cache) 
             results.append(job(case, files))
         except InputError as error:
             results.append(case.problem(error))
+        except MemoryError:
+            cause = "its scans do not fit in the memory that is free. Crop them, or use a larger machine."
+            results.append(case.problem(InputError(cause)))
     return results
