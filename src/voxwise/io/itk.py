@@ -104,7 +104,7 @@ class ItkFile:
         self.path = path
         text, data = header_text(path), data_files(path)
         for file in data:  # SimpleITK would not say why it cannot open one
-            with reading(f"{path} keeps its voxels in {file}, which"):
+            with reading(f"{path} keeps its voxels in {file}, which", ValueError):
                 file.open("rb").close()
         if _BZIP2.search(text):
             raise InputError(f"{path} is compressed with bzip2, which is not supported. Save it with gzip.")
