@@ -1,5 +1,8 @@
 """DICOM SEG and RTSTRUCT, placed on their scans."""
 
+import shutil
+from pathlib import Path
+
 import highdicom
 import nibabel
 import numpy as np
@@ -267,3 +270,15 @@ def test_real_rtstructs_match_ibsis_masks_and_pass_the_check(shared, tmp_path):
     (tmp_path / "cases.csv").write_text(f"label,{','.join(cells)}\nsarcoma,{','.join(cells.values())}\n")
     problems = voxwise.check(tmp_path / "cases.csv", tmp_path / "check").problems
     assert not any(problems["case"])
+
+
+@pytest.mark.parametrize("kind", ["SEG", "RTSTRUCT"])
+def test_a_zip_may_hold_both_the_scan_and_its_drawing(tmp_path, kind):
+    slices = ct()
+    folder = save_dicom(tmp_path / "study", slices)
+    if kind == "SEG":
+        write_seg(folder / "drawing", slices, BLOCK)
+    else:
+        write_rtstruct(folder / "drawing", slices, {"Mass": block_contours()})
+    path = shutil.make_archive(folder, "zip", folder)
+    assert_at(lesion_of(Path(path), Path(path)).mask, *measured(BLOCK, AFFINE))

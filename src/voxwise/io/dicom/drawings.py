@@ -16,12 +16,14 @@ from voxwise.core.errors import InputError, some
 from voxwise.core.scan import Scan
 from voxwise.io.dicom import without_validation
 from voxwise.io.dicom.frames import series_of
+from voxwise.io.dicom.header import DAMAGE
 from voxwise.io.dicom.rtstruct import read_structures
 from voxwise.io.dicom.segmentation import read_segmentation
 from voxwise.io.dicom.stacks import matches
 from voxwise.io.listing import files_in
 from voxwise.io.placement import stated_place
 from voxwise.io.slices import Drawing
+from voxwise.io.zips import File, Opener, is_zip
 
 _SERIES_NUMBER = pydicom.tag.Tag("SeriesNumber")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -32,7 +34,10 @@ _DAMAGE = (InvalidDicomError, BytesLengthException, OSError, EOFError, struct.er
 def read_drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing | None:
     """None if the mask is neither a SEG nor an RTSTRUCT, and so perhaps an ordinary series."""
     source = mask.source
-    files = [file for file in files_in(source.path) if _is_wanted(file, source)]
+    paths = files_in(source.path)
+    # As for scans, a folder's zips are looked into only where nothing beside them will do.
+    files = _wanted([path for path in paths if not is_zip(path)], source)
+    files = files or _wanted(list(filter(is_zip, paths)), source)
     if not files:
         return None
     meant = {own: scans[own]} if own in scans else scans
@@ -49,17 +54,22 @@ def read_drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing | N
     return replace(drawing, phases=phases or drawing.phases)
 
 
-def _is_wanted(path: Path, source: Source) -> bool:
+def _wanted(paths: list[Path], source: Source) -> list[File]:
+    with Opener() as opener:
+        return [file for path in paths for file in opener.files(path) if _is_wanted(file, opener, source)]
+
+
+def _is_wanted(file: File, opener: Opener, source: Source) -> bool:
     try:
-        with path.open("rb") as file:
-            series = series_of(read_partial(file, lambda tag, *_: tag > _SERIES_NUMBER, force=True))
-    except (*_DAMAGE, ValueError, KeyError, NotImplementedError):
+        with opener.open(file, *DAMAGE) as stream:
+            series = series_of(read_partial(stream, lambda tag, *_: tag > _SERIES_NUMBER, force=True))
+    except InputError:
         return False  # some other file; the series reader reports damaged slices
     return series.modality in ("SEG", "RTSTRUCT") and matches(source.select.get("series", "*"), series)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: File) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -72,8 +82,9 @@ def _reading(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _read(path: Path) -> pydicom.Dataset:
-    data = pydicom.dcmread(path, force=True)
+def _read(file: File) -> pydicom.Dataset:
+    with Opener() as opener, opener.open(file) as stream:
+        data = pydicom.dcmread(stream, force=True)
     last = data.get_item(max(data.keys()), keep_deferred=True)
     # pydicom takes whatever there is of a value, which would lose the last contours silently.
     if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
@@ -82,14 +93,14 @@ def _read(path: Path) -> pydicom.Dataset:
     return data
 
 
-def _only_one_for(scans: Mapping[str, Scan], files: list[Path], source: Source) -> Path:
+def _only_one_for(scans: Mapping[str, Scan], files: list[File], source: Source) -> File:
     own = []
     for path in files:
         with _reading(path):
             if _referenced(_read(path), scans):
                 own.append(path)
     if len(own) != 1:
-        names = some(path.name for path in own or files)
+        names = some(file.member.filename if file.member else file.path.name for file in own or files)
         raise InputError(f"{source} holds {len(own or files)} segmentations: {names}. Name one, or add #series=NUMBER.")
     return own[0]
 
