@@ -1,14 +1,11 @@
 """Finding the SEG or RTSTRUCT that a mask's cell names, and the scan that it belongs to."""
 
-import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import pydicom
 from pydicom.dataelem import RawDataElement
-from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.filereader import read_partial
 
 from voxwise.core.cohort import Mask, Source, patient_key
@@ -23,27 +20,25 @@ from voxwise.io.dicom.stacks import matches
 from voxwise.io.listing import files_in
 from voxwise.io.placement import stated_place
 from voxwise.io.slices import Drawing
+from voxwise.io.unreadable import reading
 from voxwise.io.zips import File, Opener, is_zip
 
 _SERIES_NUMBER = pydicom.tag.Tag("SeriesNumber")
 _UNDEFINED_LENGTH = 0xFFFFFFFF
-_DAMAGE = (InvalidDicomError, BytesLengthException, OSError, EOFError, struct.error)
 
 
 @without_validation()
 def read_drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing | None:
     """None if the mask is neither a SEG nor an RTSTRUCT, and so perhaps an ordinary series."""
     source = mask.source
-    paths = files_in(source.path)
-    # As for scans, a folder's zips are looked into only where nothing beside them will do.
-    files = _wanted([path for path in paths if not is_zip(path)], source)
-    files = files or _wanted(list(filter(is_zip, paths)), source)
-    if not files:
-        return None
     meant = {own: scans[own]} if own in scans else scans
-    path = files[0] if len(files) == 1 else _only_one_for(meant, files, source)
-    with _reading(path):
-        data = _read(path)
+    with Opener() as opener:
+        files = _find(source, opener)
+        if not files:
+            return None
+        file = files[0] if len(files) == 1 else _only_one_for(meant, files, source, opener)
+        data = _read(file, opener)
+    with _interpreting(file):
         phases = _referenced(data, scans)
         _check_belongs(data, source, meant)
         in_order = {phase: scans[phase] for phase in (*phases, *meant, *scans)}
@@ -54,51 +49,55 @@ def read_drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing | N
     return replace(drawing, phases=phases or drawing.phases)
 
 
-def _wanted(paths: list[Path], source: Source) -> list[File]:
-    with Opener() as opener:
-        return [file for path in paths for file in opener.files(path) if _is_wanted(file, opener, source)]
+def _find(source: Source, opener: Opener) -> list[File]:
+    """Zips come second, since they are often what the files beside them came from."""
+    paths = [path for path in files_in(source.path) if path.is_file()]
+    loose = [File(path) for path in paths if not is_zip(path)]
+    zipped = (file for path in filter(is_zip, paths) for file in opener.files(path))
+    found = [file for file in loose if _is_wanted(file, source, opener)]
+    return found or [file for file in zipped if _is_wanted(file, source, opener)]
 
 
-def _is_wanted(file: File, opener: Opener, source: Source) -> bool:
+def _is_wanted(file: File, source: Source, opener: Opener) -> bool:
     try:
         with opener.open(file, *DAMAGE) as stream:
             series = series_of(read_partial(stream, lambda tag, *_: tag > _SERIES_NUMBER, force=True))
     except InputError:
-        return False  # some other file; the series reader reports damaged slices
+        return False  # some other file; if nothing is found, the series reader says what is wrong with it
     return series.modality in ("SEG", "RTSTRUCT") and matches(source.select.get("series", "*"), series)
 
 
-@contextmanager
-def _reading(path: File) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise (error if str(error).endswith(".") else InputError(f"{path}: {error}.")) from None
-    except _DAMAGE as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.") from None
-    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{path} cannot be read as a segmentation ({error}). Export it again, or convert it to NIfTI."
-        ) from None
-
-
-def _read(file: File) -> pydicom.Dataset:
-    with Opener() as opener, opener.open(file) as stream:
+def _read(file: File, opener: Opener) -> pydicom.Dataset:
+    with opener.open(file, *DAMAGE) as stream:
         data = pydicom.dcmread(stream, force=True)
-    last = data.get_item(max(data.keys()), keep_deferred=True)
-    # pydicom takes whatever there is of a value, which would lose the last contours silently.
-    if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
-        raise EOFError("it ends in the middle of a value")
+        last = data.get_item(max(data.keys()), keep_deferred=True)
+        # pydicom takes whatever there is of a value, which would lose the last contours silently.
+        if isinstance(last, RawDataElement) and len(last.value or b"") < last.length < _UNDEFINED_LENGTH:
+            raise EOFError("it ends in the middle of a value")
     data.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
     return data
 
 
-def _only_one_for(scans: Mapping[str, Scan], files: list[File], source: Source) -> File:
+@contextmanager
+def _interpreting(file: File) -> Iterator[None]:
+    """A file that is whole may still lack what a segmentation needs, such as its frames' positions."""
+    try:
+        with reading(file):
+            yield
+    except InputError as error:
+        raise (error if str(error).endswith(".") else InputError(f"{file}: {error}.")) from None
+    except (*DAMAGE, AttributeError, LookupError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"{file} cannot be read as a segmentation ({error}). Export it again, or convert it to NIfTI."
+        ) from None
+
+
+def _only_one_for(scans: Mapping[str, Scan], files: list[File], source: Source, opener: Opener) -> File:
     own = []
-    for path in files:
-        with _reading(path):
-            if _referenced(_read(path), scans):
-                own.append(path)
+    for file in files:
+        with _interpreting(file):
+            if _referenced(_read(file, opener), scans):
+                own.append(file)
     if len(own) != 1:
         names = some(file.member.filename if file.member else file.path.name for file in own or files)
         raise InputError(f"{source} holds {len(own or files)} segmentations: {names}. Name one, or add #series=NUMBER.")
