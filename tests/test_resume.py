@@ -2,40 +2,15 @@ import errno
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from importlib import import_module
 
 import pytest
+from listeners import Counter, train
 from phantoms import QUICK, edited, write_cohort
 
 import voxwise
 from voxwise import InputError
-from voxwise.core.progress import Listener, listener
 from voxwise.training import checkpoint
-
-
-class Counter(Listener):
-    """Counts training steps, and presses Ctrl-C after `most` of them."""
-
-    def __init__(self, most=None):
-        self.steps, self.most = 0, most
-
-    @contextmanager
-    def track(self, work, steps):
-        def advance():
-            self.steps += work == "Training"
-            if self.steps == self.most:
-                raise KeyboardInterrupt
-
-        yield advance
-
-
-def train(table, out, counter, **settings):
-    token = listener.set(counter)
-    try:
-        return voxwise.train(table, out, **settings)
-    finally:
-        listener.reset(token)
 
 
 @pytest.fixture(autouse=True)

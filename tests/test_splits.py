@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from voxwise import InputError
 from voxwise.core.cohort import Case, Source
-from voxwise.data.splits import make_splits, split_problems, with_patients
+from voxwise.data.splits import make_splits, split_problems
+from voxwise.identity.fingerprint import Fingerprint
+from voxwise.identity.patients import Identity, with_patients
 
 
 def case(name, patient="", label="a", **more):
@@ -63,5 +65,6 @@ def test_a_patient_on_both_sides_is_a_problem(places):
 
 
 def test_cases_that_share_a_scan_are_one_patient():
-    cases, problems = with_patients([case(name) for name in "abcd"], [{"x"}, {"y"}, {"x", "y"}, {"z"}])
+    identities = [Identity(tuple(Fingerprint((scan,)) for scan in scans)) for scans in ("x", "y", "xy", "z")]
+    cases, problems = with_patients([case(name) for name in "abcd"], identities)
     assert ([item.patient for item in cases], problems) == (["a", "a", "a", "d"], [])

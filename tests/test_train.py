@@ -231,7 +231,16 @@ def test_predict_names_failed_rows_and_takes_a_single_case(run, small, tmp_path,
     assert cli("predict", run.path, table, "-o", tmp_path / "p.csv") == 1
     assert "case s1p1:" in capsys.readouterr().err
     result = read_csv(tmp_path / "p.csv")
-    assert list(result.columns) == ["case", "predicted", "p_bright", "p_dark", "error", "unusual", "disagreement"]
+    assert list(result.columns) == [
+        "case",
+        "predicted",
+        "p_bright",
+        "p_dark",
+        "error",
+        "unusual",
+        "disagreement",
+        "learned_from",
+    ]
     assert result["predicted"].tolist() == ["dark", "", *["dark", "bright"] * 3]
     files = {name: small.parent / f"s1p0-{name}.nii.gz" for name in ("early", "late", "mask")}
     one = ["--image", f"late={files['late']}", "--image", f"early={files['early']}", "--mask", files["mask"]]
@@ -257,7 +266,7 @@ def test_predict_flags_unusual_cases_and_still_scores_them(run, small, tmp_path)
     model, alone = voxwise.load(run), []
     both = model.predict(small)
     for member in model.ensemble.members:
-        alone.append(type(model)(Ensemble(model.ensemble.card, [member])).predict(small)["p_dark"])
+        alone.append(type(model)(Ensemble(model.ensemble.card, [member]), run.path).predict(small)["p_dark"])
     assert np.allclose(both["disagreement"], np.std(alone, axis=0))
 
 

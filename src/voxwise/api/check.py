@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.api.outputs import reading, renewed
 from voxwise.api.results import cohort_table
 from voxwise.core.cohort import Case
-from voxwise.core.errors import InputError, Problem
+from voxwise.core.errors import InputError, Problem, by_cause
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Preparation, Recipe
 from voxwise.core.sampling import resample
@@ -33,6 +34,7 @@ _OVERVIEW_PIXELS = 128
 @dataclass(frozen=True)
 class Check:
     problems: pd.DataFrame  # row, case, cause; a fault of the whole cohort has no row or case
+    findings: list[str]  # the same in words, with each cause said once
     warnings: list[str]
     summary: str
     page: Path
@@ -43,12 +45,19 @@ def check(
     out: str | Path,
     *,
     recipe: str | Path | None = None,
+    overwrite: bool = False,
     cache: str | Path | None = None,
     **settings: Any,
 ) -> Check:
     """Runs training's own audit, and writes `check.html` and `check-problems.csv` to `out`."""
     chosen, out, folder = Recipe.read(recipe, **settings), Path(out), cache_folder(cache)
-    checked = audit(open_cohort(data, chosen, chosen, cache=cache), chosen, folder)
+    cohort = open_cohort(data, chosen, chosen, cache=cache)
+    with renewed(out, ["check.html", "check-problems.csv"], reading(recipe, cohorts=[cohort]), overwrite):
+        return _write(audit(cohort, chosen, folder), out, folder)
+
+
+def _write(checked: Audit, out: Path, folder: Path) -> Check:
+    chosen, findings = checked.recipe, by_cause(checked.problems)
     rows = [asdict(problem) for problem in sorted(checked.problems, key=lambda problem: problem.row)]
     try:
         if checked.cases or not rows:
@@ -56,6 +65,7 @@ def check(
             make_splits(checked.cases, checked.classes, chosen.folds, chosen.split_seed)
     except InputError as error:
         rows.append({"row": "", "case": "", "cause": str(error)})
+        findings.append(str(error))
     problems = pd.DataFrame(rows, columns=["row", "case", "cause"])
     warnings = list(map(str, warnings_about(checked)))
     summary = (
@@ -72,7 +82,7 @@ def check(
         "check",
         headline=summary,
         plan=describe(checked.recipe) if checked.cases else "",
-        problems=problems.rename(columns=str.capitalize),
+        problems=findings,
         warnings=warnings,
         cohort=cohort_counts(cohort_table(checked), checked.classes),
         left_out=len(checked.cohort.left_out),
@@ -82,7 +92,7 @@ def check(
             for case, facts in zip(checked.cases, checked.facts, strict=True)
         ],
     )
-    return Check(problems, warnings, summary, out / "check.html")
+    return Check(problems, findings, warnings, summary, out / "check.html")
 
 
 def _sizes(checked: Audit) -> pd.DataFrame:

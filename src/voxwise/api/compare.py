@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from voxwise.api.outputs import check_output
+from voxwise.api.outputs import reading, renewed
 from voxwise.core.errors import InputError, some
 from voxwise.core.files import write_text
 from voxwise.core.predictions import Predictions
@@ -18,7 +18,7 @@ from voxwise.io.run import Run
 from voxwise.io.text import write_csv
 
 
-def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
+def compare(runs: Sequence[str | Path], out: str | Path, *, overwrite: bool = False) -> pd.DataFrame:
     """A row for each pair of runs or external tests, on their test cases or, lacking those, their cv cases.
 
     Writes `comparison.csv`, `comparison.html` and `comparison-roc.svg` to `out`.
@@ -26,7 +26,11 @@ def compare(runs: Sequence[str | Path], out: str | Path) -> pd.DataFrame:
     paths, out = [Path(run).resolve() for run in runs], Path(out)
     if len(set(paths)) < max(len(paths), 2):
         raise InputError("Give at least two runs, each once.")
-    check_output(out / "comparison.csv", ours=("first,second,auc_difference,",))
+    with renewed(out, ["comparison.csv", "comparison.html", "comparison-roc.svg"], reading(runs=paths), overwrite):
+        return _compare(paths, out)
+
+
+def _compare(paths: list[Path], out: Path) -> pd.DataFrame:
     # The shortest endings of the paths that tell them apart.
     endings = (
         ["/".join(path.parts[-depth:]) for path in paths]

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from voxwise.api.learned import learned_by
+from voxwise.api.outputs import reading, refuse_inputs
 from voxwise.api.report import report
 from voxwise.api.results import Scores, announce_exclusions, cohort_table, write_results
 from voxwise.core.cohort import Cohort, uniform_region
-from voxwise.core.errors import InputError, Problem, refusal, some
-from voxwise.core.progress import say
+from voxwise.core.errors import InputError, some
 from voxwise.core.recipe import Columns, Recipe
-from voxwise.data.audit import Audit, audit
+from voxwise.data.audit import audit
 from voxwise.data.cache import cache_folder
 from voxwise.data.cohorts import open_cohort
 from voxwise.data.confounds import warnings_about
@@ -20,9 +21,9 @@ from voxwise.data.features import baseline_features
 from voxwise.evaluation import methods
 from voxwise.evaluation.calibration import Calibration
 from voxwise.inference.device import choose_device
-from voxwise.inference.ensemble import Ensemble, model_folder
+from voxwise.inference.ensemble import Ensemble
 from voxwise.io.labels import label_key
-from voxwise.io.run import Run, claim, is_run, staged
+from voxwise.io.run import Run, claim, own_files, staged
 
 
 def evaluate(
@@ -30,7 +31,6 @@ def evaluate(
     data: str | Path,
     out: str | Path,
     *,
-    distinct_patients: bool = False,
     overwrite: bool = False,
     device: str | None = None,
     cache: str | Path | None = None,
@@ -38,7 +38,7 @@ def evaluate(
 ) -> Run:
     """Scores every labelled row of a table, or an archive's test split, and writes a report to `out`.
 
-    A scan or a patient that the model has learned from is refused. `distinct_patients` says that equal ids are
+    A scan or a patient that the model has learned from is refused. `distinct_patients=True` says that equal ids are
     a coincidence, as between two hospitals that both count from 1; equal scans are refused all the same.
     """
     model, out = Ensemble.load(run, choose_device(device)), Path(out)
@@ -48,11 +48,12 @@ def evaluate(
     settings = Recipe.checked(**card.preparation.model_dump(), **Columns.checked(**columns).given())
     with claim(out, overwrite):
         cohort = _as_test(open_cohort(data, settings, settings, cache=cache), card.classes)
+        refuse_inputs(own_files(out), reading(cohorts=[cohort], runs=[run]))
         checked = audit(cohort, settings, cache_folder(cache))
         crops = checked.require_readable()
-        named = {case.patient for case in cohort.cases} if not cohort.arrays else set()
-        shared = set() if distinct_patients else named & _training_patients(model_folder(run).resolve().parent)
-        _refuse_overlap(checked, model, shared)
+        learned_by(run, model.scans, settings.distinct_patients).refuse_overlap(
+            cohort.name, checked.as_tabled, checked.identities, "the model", "so this is no external test. Remove them."
+        )
         announce_exclusions(checked)
 
         baseline = None
@@ -72,11 +73,12 @@ def evaluate(
                 baseline,
                 warnings_about(checked),
             )
-        text = (
-            f"A frozen model ({card.architecture.model}, the mean of {len(model.members)} networks' logits) was "
-            "applied with the temperature and operating point fixed at training. It had learned from no test scan."
-        )
-        report(Run(out), model, checked, f"{methods.preparation(settings)} {text}", external=True)
+            text = (
+                f"A frozen model ({card.architecture.model}, the mean of {len(model.members)} networks' logits) was "
+                "applied with the temperature and operating point fixed at training. No test scan was recognised "
+                "as one that it had learned from."
+            )
+            report(Run(folder), model, checked, f"{methods.preparation(settings)} {text}", external=True)
     return Run(out)
 
 
@@ -99,25 +101,3 @@ def _as_test(cohort: Cohort, classes: tuple[str, ...]) -> Cohort:
         if label_key(case.label) in names
     ]
     return replace(cohort, classes=classes, cases=tuple(known), problems=(*cohort.problems, *unknown))
-
-
-def _training_patients(folder: Path) -> set[str]:
-    if not is_run(folder):
-        say("This model is apart from its run, which has the patient ids, so overlap is checked by scan content only.")
-        return set()
-    cohort = Run(folder).cohort
-    return set(cohort["patient"][cohort["split"] != "test"])
-
-
-def _refuse_overlap(checked: Audit, model: Ensemble, shared_patients: set[str]) -> None:
-    scans: list[Problem] = []
-    patients: list[Problem] = []
-    for case, facts in zip(checked.cases, checked.facts, strict=True):
-        if model.card.scans.keys() & facts.digests:
-            scans.append(case.problem("the model has learned from this scan."))
-        elif case.patient in shared_patients:
-            patients.append(case.problem(f"the model has learned from a patient {case.patient}."))
-    if scans or patients:
-        way_out = f"{len(scans) + len(patients)} cases overlap with training, so this is no external test. Remove them."
-        way_out += " If the same ids belong to different people, say so with --distinct-patients." * bool(patients)
-        raise refusal(checked.cohort.name, scans[:50] + patients[:50], way_out)

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from voxwise.api.outputs import check_output
+from voxwise.api.outputs import check_outputs, reading
 from voxwise.api.predict import Model, load
 from voxwise.core.cohort import Case, Source
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError, Problem, some
-from voxwise.core.files import file_name
+from voxwise.core.files import file_name, file_names
 from voxwise.core.grid import Grid, as_shape
 from voxwise.core.recipe import Columns, Preparation
 from voxwise.core.sampling import paint
 from voxwise.core.scan import Scan
-from voxwise.data.cohorts import open_cohort
 from voxwise.data.prepare import Cut
 from voxwise.evaluation.pictures import Picture, axial_views, telling_slice, write_sheet
 from voxwise.inference.gradcam import Evidence, grad_cam, logits_without_each_phase
@@ -25,6 +24,8 @@ from voxwise.io.labels import label_key
 from voxwise.io.nifti import write_nifti
 from voxwise.io.scans import open_scan
 from voxwise.io.text import write_csv
+
+_TABLE = "explanations.csv"
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,21 @@ def explain(
         raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
     if rival and set(rival.classes) != set(model.classes):
         raise InputError(f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared.")
-    check_output(out / "explanations.csv", overwrite, inputs=[data])
-    cohort = open_cohort(data, options, model.ensemble.card.preparation, labelled=False)
-    if not overwrite and (
-        taken := [case.name for case in cohort.cases if any((out / file_name(case.name)).glob("*.nii.gz"))]
-    ):
-        raise InputError(f"{out} already has scans or maps for {some(taken, 4)}. Choose another folder.")
-    folders = {out.resolve() / file_name(case.name) for case in cohort.cases}
-    if any(source.path.parent in folders for case in cohort.cases for source in case.sources):
-        raise InputError(f"{out} holds the scans or masks, which the maps would overwrite. Choose another folder.")
-    theirs = open_cohort(data, options, rival.ensemble.card.preparation, labelled=False) if rival else cohort
+    cohort = model.cohort(data, options)
+    theirs = rival.cohort(data, options) if rival else cohort
+    folders = {case: out / name for case, name in file_names((case.name for case in cohort.cases), [_TABLE]).items()}
+    planned = [file for case in cohort.cases for file in _files(folders[case.name], case, model)]
+    if rival:
+        planned += [
+            file for case in theirs.cases for file in _files(folders.get(case.name, out) / "against", case, rival)
+        ]
+    check_outputs([out / _TABLE, *planned], reading(cohorts=[cohort, theirs], runs=[run, against]), overwrite)
     their_cases = {case.name: case for case in theirs.cases}
 
     failed: list[Problem] = list(cohort.problems)
     rows = []
     for case, cut, crops in model.prepared(cohort, failed):
-        folder, own = out / file_name(case.name), _explain(model, cut, crops, target)
+        folder, own = folders[case.name], _explain(model, cut, crops, target)
         _write_maps(folder, case, own)
         depth = telling_slice(own.evidence.heat, own.settings)
         sheet = {"Scan": list(axial_views(crops, own.settings, depth).values())} | _heat_rows(
@@ -95,13 +95,22 @@ def explain(
         raise InputError(failed[0].cause)
     rows += [{"row": problem.row, "case": problem.case, "error": problem.cause} for problem in failed]
     table = pd.DataFrame(rows).sort_values("row", kind="stable").drop(columns="row").reset_index(drop=True)
-    write_csv(table, out / "explanations.csv")
+    write_csv(table, out / _TABLE)
     return table
+
+
+def _files(folder: Path, case: Case, model: Model) -> list[Path]:
+    """All that may be written for one case."""
+    places = [folder, *(folder / "branches" / name for name in model.ensemble.members[0].network.streams)]
+    return [
+        folder / "heat-map.png",
+        *(place / f"{file_name(phase)}.nii.gz" for place in places for phase in case.images),
+    ]
 
 
 def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Explained:
     ensemble, card = model.ensemble, model.ensemble.card
-    members = ensemble.held_out(cut.facts.digests)
+    members = ensemble.held_out(ensemble.scans.folds_of([cut.identity])[0])
     probabilities = card.calibration.probabilities(logits_without_each_phase(members, crops))
     predicted = int(card.calibration.decide(probabilities[:1])[0])
     index = predicted if target is None else list(map(label_key, model.classes)).index(label_key(target))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from voxwise.api.outputs import check_output
+from voxwise.api.outputs import check_outputs, reading
 from voxwise.core.files import atomic
 from voxwise.core.recipe import Recipe
 from voxwise.evaluation import methods
@@ -39,8 +39,7 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
     """
     out = Path(out)
     description = out.with_name(f"{out.name}.json")
-    for path in (out, description):
-        check_output(path, overwrite)
+    check_outputs([out, description], reading(runs=[run]), overwrite)
     model = Ensemble.load(run, torch.device("cpu"))
     with atomic(out) as scratch:
         difference = write_onnx(model, scratch)

@@ -29,9 +29,8 @@ def report(run: Run, model: Ensemble, checked: Audit, methods: str, external: bo
     def scored(row: int) -> Scored:
         at = index[main.table["case"][row]]
         assert checked.crops is not None
-        return checked.crops.take(checked.rows[at : at + 1]), model.held_out(
-            checked.facts[at].digests if split == "cv" else set()
-        )
+        folds = model.scans.folds_of([checked.identities[at]])[0] if split == "cv" else set()
+        return checked.crops.take(checked.rows[at : at + 1]), model.held_out(folds)
 
     rows = np.random.default_rng(0).permutation(len(main))[:_IMPORTANCE_CASES]
     several = len(checked.cohort.phases) > 1

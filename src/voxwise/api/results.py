@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.core.errors import by_cause
 from voxwise.core.predictions import Predictions, scored
 from voxwise.core.progress import say
 from voxwise.data.audit import Audit
@@ -21,8 +22,8 @@ Scores = tuple[np.ndarray, np.ndarray]  # every case's probabilities and predict
 
 
 def announce_exclusions(checked: Audit) -> None:
-    for problem in checked.problems:
-        say(f"Skipped: {checked.cohort.name} {problem}")
+    for line in by_cause(checked.problems):
+        say(f"Skipped {line}")
     if checked.cohort.left_out:
         say(f"{len(checked.cohort.left_out)} rows have no wanted label and are left out.")
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from voxwise.api.outputs import check_output
+from voxwise.api.outputs import check_outputs, reading, renewed
 from voxwise.api.train import train
 from voxwise.core.cohort import Cohort
 from voxwise.core.errors import InputError, some
-from voxwise.core.files import file_name, write_text
+from voxwise.core.files import file_names, write_text
 from voxwise.core.predictions import Predictions
 from voxwise.core.progress import say
 from voxwise.core.recipe import Recipe
@@ -21,9 +21,11 @@ from voxwise.data.cohorts import open_cohort
 from voxwise.data.files import case_stamp
 from voxwise.evaluation import study_table
 from voxwise.evaluation.metrics import SPLIT_NAMES
-from voxwise.io.run import Run, write_json
+from voxwise.io.run import Run, own_files, write_json
 from voxwise.io.text import write_csv
 from voxwise.nets import catalogue
+
+_TABLES = ("study.csv", "study.md", "study.tex")
 
 
 def study(
@@ -33,6 +35,7 @@ def study(
     *,
     recipe: str | Path | None = None,
     seeds: list[int] | None = None,
+    overwrite: bool = False,
     device: str | None = None,
     cache: str | Path | None = None,
     **settings: Any,
@@ -44,16 +47,12 @@ def study(
     design, out = Study.read(name), Path(out)
     shared = design.settings | settings
     recipe = recipe or shared.pop("recipe", design.recipe)
-    for ending, opening in (
-        ("csv", "arm,auc,auc_low,"),
-        ("md", "| Arm | AUC |"),
-        ("tex", "\\begin{tabular}{lrrrrrrrr}"),
-    ):
-        check_output(out / f"study.{ending}", inputs=[data], ours=(opening,))
     seeds = list(dict.fromkeys(seeds or ([shared["seed"]] if "seed" in shared else design.seeds)))
     base = Recipe.read(recipe, **shared)
     cohort = open_cohort(data, base, base, cache=cache)
     arms = design.expanded(cohort.phases)
+    inputs, folders = reading(name, recipe, cohorts=[cohort]), file_names(arms)
+    check_outputs([out / file for file in _TABLES], inputs, overwrite, unchanged=out)
     if unpaired := {key for own in arms.values() for key in own} & {"seed", "split_seed", "folds"}:
         raise InputError(
             f"The arms of a study share their seeds and folds, so they cannot set {some(sorted(unpaired))}."
@@ -69,14 +68,17 @@ def study(
             _check_same_cases(arm, cohort, open_cohort(data, start, start, cache=cache))
         for seed in seeds:
             chosen = Recipe.checked(**start.given() | {"seed": seed})
-            folder = out / "runs" / file_name(arm) / f"seed-{seed}"
+            folder = out / "runs" / folders[arm] / f"seed-{seed}"
             asked = json.loads(chosen.model_dump_json()) | {"the data": data_digest}
             runs[arm, seed] = folder, chosen, asked, _is_finished(folder, asked)
     for number, ((arm, seed), (folder, chosen, asked, finished)) in enumerate(runs.items(), 1):
         say(f"Run {number} of {len(runs)}: {arm}, seed {seed}{' (already finished)' * finished}")
         if not finished:
-            write_json(folder.with_suffix(".json"), asked)
-            train(data, folder, overwrite=True, device=device, cache=cache, **chosen.given())
+            with renewed(folder.parent, [f"{folder.name}.json"], inputs, overwrite):
+                write_json(folder.with_suffix(".json"), asked)
+            # Where nothing is finished, only the saved work on an earlier request can be replaced.
+            replaceable = overwrite or not own_files(folder)
+            train(data, folder, overwrite=replaceable, device=device, cache=cache, **chosen.given())
 
     results = {}
     for arm in arms:
@@ -93,9 +95,10 @@ def study(
         f"paired t-test across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. "
         "Minutes are for one run."
     )
-    write_csv(table, out / "study.csv")
-    write_text(out / "study.md", f"{study_table.markdown(text)}\n{caption.strip()}\n")
-    write_text(out / "study.tex", study_table.latex(text))
+    with renewed(out, _TABLES, inputs, overwrite):
+        write_csv(table, out / "study.csv")
+        write_text(out / "study.md", f"{study_table.markdown(text)}\n{caption.strip()}\n")
+        write_text(out / "study.tex", study_table.latex(text))
     return table
 
 

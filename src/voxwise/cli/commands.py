@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 import voxwise
 from voxwise.cli import summaries
 from voxwise.cli.console import show, show_table
+from voxwise.core.errors import plural, some
 from voxwise.core.recipe import Architecture, Augmentation, Columns, Decision, Preparation, Schedule, Settings
 
 app = App(
@@ -63,12 +64,15 @@ def check(
     *,
     out: Out,
     recipe: RecipeName = None,
+    overwrite: Overwrite = False,
     cache: CacheFolder = None,
     table: Table = None,
     crop: Crop = None,
 ) -> int:
     """List every problem in a table and its scans, and draw the crops."""
-    return summaries.check(voxwise.check(data, out, recipe=recipe, cache=cache, **given(table, crop)))
+    return summaries.check(
+        voxwise.check(data, out, recipe=recipe, overwrite=overwrite, cache=cache, **given(table, crop))
+    )
 
 
 @app.command(sort_key=2)
@@ -110,9 +114,13 @@ def predict(
     """Predict new cases. Labels are not needed."""
     result = voxwise.predict(run, data, out, overwrite=overwrite, device=device, **given(table))
     if out is None or data is None:
-        show_table(result.drop(columns=["error", "unusual"]).round(4))
+        show_table(result.drop(columns=["error", "unusual", "learned_from"]).round(4))
     for case, doubt in result.loc[result["unusual"] != "", ["case", "unusual"]].itertuples(index=False):
         show(f"case {case} is unlike the training data: {doubt}.")
+    if len(learned := result["case"][result["learned_from"] != ""]):
+        show(
+            f"The model has learned from {plural(len(learned), 'case')} here ({some(learned)}), so they do not test it."
+        )
     return summaries.rows(result, "Predicted", out)
 
 
@@ -123,27 +131,13 @@ def evaluate(
     /,
     *,
     out: Out,
-    distinct_patients: Annotated[
-        bool, Parameter(negative=(), help="Ids shared with training belong to other people.")
-    ] = False,
     overwrite: Overwrite = False,
     device: Device = None,
     cache: CacheFolder = None,
     table: Table = None,
 ) -> None:
     """Test a frozen model on new patients."""
-    summaries.run(
-        voxwise.evaluate(
-            run,
-            data,
-            out,
-            distinct_patients=distinct_patients,
-            overwrite=overwrite,
-            device=device,
-            cache=cache,
-            **given(table),
-        )
-    )
+    summaries.run(voxwise.evaluate(run, data, out, overwrite=overwrite, device=device, cache=cache, **given(table)))
 
 
 @app.command(sort_key=5)
@@ -167,11 +161,13 @@ def explain(
 
 
 @app.command(sort_key=6)
-def compare(*runs: Annotated[Path, Parameter(help="Runs or external tests.")], out: Out) -> None:
+def compare(
+    *runs: Annotated[Path, Parameter(help="Runs or external tests.")], out: Out, overwrite: Overwrite = False
+) -> None:
     """Test whether runs on the same cases differ."""
     from voxwise.api.compare import readable
 
-    show_table(readable(voxwise.compare(runs, out)))
+    show_table(readable(voxwise.compare(runs, out, overwrite=overwrite)))
     show(f"\nP-values are after Holm's correction. Page: {out / 'comparison.html'}")
 
 
@@ -184,6 +180,7 @@ def study(
     out: Out,
     recipe: RecipeName = None,
     seeds: Annotated[list[int] | None, Parameter(consume_multiple=True, help="Such as 0 1 2.")] = None,
+    overwrite: Overwrite = False,
     device: Device = None,
     cache: CacheFolder = None,
     table: Table = None,
@@ -195,7 +192,9 @@ def study(
 ) -> None:
     """Train a grid of settings on shared folds, and write one table. Run it again to resume."""
     settings = given(table, crop, network, random, fitting, deciding)
-    voxwise.study(name, data, out, recipe=recipe, seeds=seeds, device=device, cache=cache, **settings)
+    voxwise.study(
+        name, data, out, recipe=recipe, seeds=seeds, overwrite=overwrite, device=device, cache=cache, **settings
+    )
     show(f"\n{(out / 'study.md').read_text(encoding='utf-8')}\nCSV, Markdown and LaTeX: {out}")
 
 

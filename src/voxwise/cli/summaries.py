@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from voxwise.cli.console import show
 from voxwise.core.cohort import UNSETTLED
-from voxwise.core.errors import Problem
+from voxwise.core.errors import Problem, by_cause
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,16 +37,16 @@ def run(finished: "Run") -> None:
 def rows(table: "pd.DataFrame", verb: str, out: Path | None) -> int:
     """Names each row that failed, and gives the exit status."""
     failed = table[table["error"] != ""]
-    for case, error in zip(failed["case"], failed["error"], strict=True):
-        show(f"case {case}: {error}", error=True)
+    for line in by_cause(Problem(0, case, error) for case, error in zip(failed["case"], failed["error"], strict=True)):
+        show(line, error=True)
     if out is not None:
         show(f"{verb} {len(table) - len(failed)} of {len(table)} cases: {out}")
     return int(len(failed) > 0)
 
 
 def check(result: "Check") -> int:
-    for row, case, cause in result.problems.itertuples(index=False):
-        show(Problem(row, case, cause) if case else cause)
+    for finding in result.findings:
+        show(finding)
     for warning in result.warnings:
         show(f"Warning: {warning}")
     show(f"{result.summary} See {result.page}")

@@ -73,6 +73,7 @@ class Box:
 class Point:
     position: Triple
     frame: Frame
+    source: Source | None = field(default=None, compare=False, repr=False)  # the file that it was read from
 
 
 Region = Mask | Box | Point
@@ -100,8 +101,9 @@ class Case:
 
     @property
     def sources(self) -> list[Source]:
-        """Its scans and masks."""
-        return [*self.images.values(), *(region.source for region in self.regions.values() if isinstance(region, Mask))]
+        """Its scans, masks and point files."""
+        marks = [region.source for region in self.regions.values() if not isinstance(region, Box)]
+        return [*self.images.values(), *filter(None, marks)]
 
     def problem(self, cause: object) -> Problem:
         return Problem(self.row, self.name, str(cause))
@@ -130,3 +132,10 @@ class Cohort:
     benchmark: str = ""  # the official MedMNIST name, for an official file
     synthetic: bool = False
     cautions: tuple[str, ...] = ()  # doubts about how the table was read
+    table: Source | None = None
+
+    @property
+    def sources(self) -> list[Source]:
+        """The table, and the files that its cases name."""
+        named = [source for case in self.cases for source in (*case.sources, *case.unused.values())]
+        return [self.table, *named] if self.table else named

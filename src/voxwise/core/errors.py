@@ -1,7 +1,14 @@
 """How bad input is refused."""
 
-from collections.abc import Iterable
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+# What varies from row to row within one cause: paths, which may hold spaces, then quotations, names and numbers.
+_PARTICULARS = re.compile(r"\S*[/\\](?:(?:\S* ){0,3}\S*[/\\])*\S*|'[^']*'|patients? \S+|\S*\d\S*|and \d+ more")
+_LISTED_APART = 2
 
 
 class InputError(Exception):
@@ -16,14 +23,45 @@ class Problem:
     case: str
     cause: str
 
+    @property
+    def place(self) -> str:
+        return f"row {self.row} (case {self.case})" if self.row else f"case {self.case}"
+
     def __str__(self) -> str:
-        place = f"row {self.row} (case {self.case})" if self.row else f"case {self.case}"
-        return f"{place}: {self.cause}"
+        return f"{self.place}: {self.cause}"
+
+
+def by_cause(problems: Iterable[Problem]) -> list[str]:
+    """A line for each problem, in row order, except that one cause in many rows is said once."""
+    groups = defaultdict(list)
+    for problem in sorted(problems, key=lambda problem: problem.row):
+        groups[tuple(_PARTICULARS.sub("", problem.cause).split())].append(problem)
+    lines = []
+    for group in groups.values():
+        first = group[0]
+        if len(group) <= _LISTED_APART:
+            lines += [(problem.row, str(problem)) for problem in group]
+        elif all(problem.cause == first.cause for problem in group):
+            lines.append((first.row, f"{_places(group)}: {first.cause}"))
+        else:
+            lines.append((first.row, f"{_places(group)}, such as {first}"))
+    return [line for _, line in sorted(lines, key=lambda pair: pair[0])]
+
+
+def _places(problems: Sequence[Problem]) -> str:
+    """`99 rows (2-60, 62-101)`, or the cases' names where there is no table."""
+    if not all(problem.row for problem in problems):
+        return f"{len(problems)} cases ({some(problem.case for problem in problems)})"
+    rows, spans = sorted({problem.row for problem in problems}), []
+    for _, consecutive in itertools.groupby(enumerate(rows), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (row for _, row in consecutive)
+        spans.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"{len(rows)} rows ({some(spans, most=40)})"
 
 
 def refusal(source: str, problems: Iterable[Problem], way_out: str = "") -> InputError:
-    """One error that lists every problem, in row order."""
-    lines = [f"{source} {problem}" for problem in sorted(problems, key=lambda problem: problem.row)]
+    """One error that lists every problem."""
+    lines = [f"{source}, {line}" if line[0].isdigit() else f"{source} {line}" for line in by_cause(problems)]
     return InputError("\n".join([*lines, way_out]).strip())
 
 
@@ -32,3 +70,7 @@ def some(names: Iterable[object], most: int = 12) -> str:
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

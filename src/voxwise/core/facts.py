@@ -7,7 +7,6 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class PhaseFacts:
     affine: list[list[float]]  # of the crop, in that phase's own millimetres
-    digest: str
     modality: str
     declared: bool  # whether the file states its modality
     acquired: str
@@ -22,7 +21,6 @@ class PhaseFacts:
 @dataclass(frozen=True)
 class Facts:
     phases: dict[str, PhaseFacts]
-    person: str  # a digest of the DICOM patient id, where there is one
     sizes: list[float]  # the lesion's measurements; empty for a point or a whole scan
 
     @property
@@ -34,7 +32,3 @@ class Facts:
     def notes(self) -> list[str]:
         named = len(self.phases) > 1
         return [f"{name}: {note}" if named else note for name, phase in self.phases.items() for note in phase.notes]
-
-    @property
-    def digests(self) -> set[str]:
-        return {phase.digest for phase in self.phases.values()}

@@ -2,10 +2,14 @@
 
 import hashlib
 import re
+import unicodedata
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\w|lpt\w) *(\..*)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -28,7 +32,30 @@ def write_text(path: Path, text: str) -> None:
 
 def file_name(text: str) -> str:
     """`text` itself where it is a safe name on every system; otherwise a safe stand-in, unique to it."""
-    safe = re.sub(r"[^\w.+ -]", "_", text)[:60].strip(". ")
-    if safe == text and text:
+    if text and text == _safe(text) and not _WINDOWS_DEVICE.fullmatch(text):
         return text
+    return _stand_in(text)
+
+
+def file_names(texts: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
+    """A `file_name` for each text, such that none collides with another, or with one `taken`, on any system.
+
+    Windows and macOS take `a1` and `A1` for one name.
+    """
+    names = {text: file_name(text) for text in texts}
+    counts = Counter(map(_folded, [*names.values(), *taken]))
+    return {text: name if counts[_folded(name)] == 1 else _stand_in(text) for text, name in names.items()}
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^\w.+ -]", "_", text)[:60].strip(". ")
+
+
+def _stand_in(text: str) -> str:
+    # A device's name stays one whatever follows its dot.
+    safe = _safe(text).replace(".", "_") if _WINDOWS_DEVICE.fullmatch(_safe(text)) else _safe(text)
     return f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -109,6 +109,8 @@ class Columns(Settings):
     """The hospital or scanner."""
     classes: Repeated = []
     """Group label values as NAME=VALUE,VALUE, once a class. Other rows are left out and counted."""
+    distinct_patients: bool = False
+    """Equal ids in DICOM headers, or in an earlier run, only coincide and belong to different people."""
     skip_invalid: bool = False
     """Leave out rows that cannot be read, and list them, rather than stopping."""
 

@@ -30,7 +30,7 @@ def resample(scan: Scan, grid: Grid, as_stored: bool = False) -> tuple[np.ndarra
         if not finite.any():
             raise InputError("it has no finite voxel around the lesion")
         filled, voxels = int((~finite).sum()), np.where(finite, voxels, voxels[finite].min())
-    voxels = _block_means(voxels, block)
+    voxels = block_means(voxels, block)
     source = scan.grid.window(low + (block - 1) / 2, voxels.shape, block)
     if source.matches(grid):
         return np.ascontiguousarray(voxels), filled
@@ -43,7 +43,7 @@ def resample(scan: Scan, grid: Grid, as_stored: bool = False) -> tuple[np.ndarra
     return values, filled
 
 
-def _block_means(voxels: np.ndarray, block: np.ndarray) -> np.ndarray:
+def block_means(voxels: np.ndarray, block: np.ndarray) -> np.ndarray:
     for axis in map(int, np.flatnonzero(block > 1)):
         along, step = np.moveaxis(voxels, axis, 0), block[axis]
         total = along[::step].astype(np.float32)

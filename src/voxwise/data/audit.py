@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -19,8 +19,9 @@ from voxwise.core.recipe import Preparation, Recipe
 from voxwise.data import plan
 from voxwise.data.cache import Cache
 from voxwise.data.prepare import Cut, cut
-from voxwise.data.splits import split_problems, with_patients
+from voxwise.data.splits import split_problems
 from voxwise.data.workers import each_case
+from voxwise.identity.patients import Identity, with_patients
 from voxwise.io.arrays import forget_archive
 
 _MODALITY_VOTERS = 25
@@ -28,13 +29,14 @@ _MODALITY_VOTERS = 25
 
 @dataclass(frozen=True)
 class Audit:
-    """`cases`, `facts` and `rows` run in step; `crops` is indexed by `rows`."""
+    """`cases`, `facts`, `identities` and `rows` run in step; `crops` is indexed by `rows`."""
 
     cohort: Cohort
     recipe: Recipe  # with its preparation resolved
     problems: list[Problem]
     cases: list[Case] = field(default_factory=list)
     facts: list[Facts] = field(default_factory=list)
+    identities: list[Identity] = field(default_factory=list)
     crops: Crops | None = None
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     surveys: dict[str, plan.Survey] = field(default_factory=dict)
@@ -44,11 +46,22 @@ class Audit:
         present = {case.label for case in self.cases}
         return tuple(name for name in self.cohort.classes if name in present)
 
-    def require_readable(self) -> Crops:
+    @property
+    def as_tabled(self) -> list[Case]:
+        """`cases` with only the patient ids that the table gave, and none of those made up for them."""
+        tabled = {case.name: case for case in self.cohort.cases}
+        return [
+            replace(tabled[case.name], patient="") if self.cohort.arrays else tabled[case.name] for case in self.cases
+        ]
+
+    def require_readable(self, fewest_classes: int = 1) -> Crops:
         """Refuses all bad rows together, unless the user has chosen to skip them."""
-        if self.problems and not (self.recipe.skip_invalid and self.cases):
+        enough_left = len(self.classes) >= fewest_classes
+        if self.problems and not (self.recipe.skip_invalid and enough_left):
             count = len({(problem.row, problem.case) for problem in self.problems})
             way_out = f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."
+            if not enough_left:
+                way_out = f"{'Too few rows' if self.cases else 'No row'} can be used as the table stands."
             raise refusal(self.cohort.name, self.problems, way_out)
         if self.crops is None or not self.cases:
             raise InputError(f"{self.cohort.name} has no row with a wanted label.")
@@ -88,10 +101,12 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
     if not voters:
         return Audit(cohort, recipe, problems, surveys=surveys)
     recipe = plan.plan_intensity(recipe, [phase.modality for _, item in voters for phase in item.facts.phases.values()])
-    cases, facts, crops = _store(itertools.chain(voters, cuts), recipe, cache, problems)
+    cases, facts, identities, crops = _store(itertools.chain(voters, cuts), recipe, cache, problems)
     forget_archive()
 
-    cases, shared = with_patients(cases, _identities(cohort, cases, facts))
+    shared: list[Problem] = []
+    if not cohort.benchmark:  # a benchmark's published split stands as it is
+        cases, shared = with_patients(cases, identities, recipe.distinct_patients)
     read = {case.name for case in cases}
     conflicts = shared + split_problems(
         cases + [case for case in cohort.cases if case.patient and case.name not in read]
@@ -112,19 +127,11 @@ def audit(cohort: Cohort, recipe: Recipe, cache: Path) -> Audit:
         problems,
         [cases[row] for row in rows],
         [facts[row] for row in rows],
+        [identities[row] for row in rows],
         crops,
         np.array(rows, int),
         surveys,
     )
-
-
-def _identities(cohort: Cohort, cases: list[Case], facts: list[Facts]) -> list[set[str]]:
-    """What shows two cases to be of one person: a scan and, where the table names none, the DICOM patient id."""
-    if cohort.benchmark:
-        return [set() for _ in cases]  # its published split stands as it is
-    # Some anonymisers give everyone the same id.
-    use_ids = not any(case.patient for case in cases) and len({item.person for item in facts} - {""}) > 1
-    return [item.digests | ({item.person} if use_ids and item.person else set()) for item in facts]
 
 
 def describe(settings: Preparation) -> str:
@@ -159,9 +166,9 @@ def _check_modality(facts: Facts, settings: Preparation) -> None:
 
 def _store(
     cuts: Iterator[tuple[Case, Cut]], settings: Preparation, folder: Path, problems: list[Problem]
-) -> tuple[list[Case], list[Facts], Crops | None]:
+) -> tuple[list[Case], list[Facts], list[Identity], Crops | None]:
     """Streams the crops into one memory-mapped file, which has no name and so vanishes with the process."""
-    cases, facts, present, measurements = [], [], [], []
+    cases, facts, identities, present, measurements = [], [], [], [], []
     with tempfile.TemporaryFile(dir=folder) as file:
         for case, item in cuts:
             try:
@@ -173,10 +180,11 @@ def _store(
             file.write(crop.voxels.data)
             cases.append(case)
             facts.append(item.facts)
+            identities.append(item.identity)
             present.append(crop.present)
             measurements.append(crop.measurements)
         if not cases:
-            return [], [], None
+            return [], [], [], None
         file.flush()
         voxels = np.memmap(file, np.float16, "r", shape=(len(cases), *crop.voxels.shape[1:]))
-    return cases, facts, Crops(voxels, np.concatenate(present), np.concatenate(measurements))
+    return cases, facts, identities, Crops(voxels, np.concatenate(present), np.concatenate(measurements))

@@ -23,7 +23,10 @@ def open_cohort(
             raise InputError("Give a table, or one case with --image.")
         cohort = single_case(columns, settings.phases)
     elif str(data).startswith(medmnist.PREFIX) or str(data).lower().endswith(".npz"):
-        if named := set(columns.part(Columns).model_dump(exclude_defaults=True)) - {"skip_invalid"}:
+        if named := set(columns.part(Columns).model_dump(exclude_defaults=True)) - {
+            "skip_invalid",
+            "distinct_patients",
+        }:
             raise InputError(f"{data} has no columns, so {some(sorted(named))} cannot apply.")
         name = str(data).removeprefix(medmnist.PREFIX)
         path = Path(data) if name == str(data) else medmnist.download(name, cache_folder(cache))

@@ -1,6 +1,5 @@
 """The one function that turns a case into a tensor, for training and prediction alike."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +16,8 @@ from voxwise.data import content, intensity
 from voxwise.data.cache import Entry
 from voxwise.data.files import Files, Located, case_stamp
 from voxwise.data.measurements import contents, thickness
+from voxwise.identity.fingerprint import Fingerprint, fingerprint
+from voxwise.identity.patients import Identity, dicom_ids
 
 _SHAPING = {"crop", "crop_shape", "spacing", "box_margin", "align"}
 _BASELINE_RADIUS_MM = 5.0
@@ -29,6 +30,7 @@ class Cut:
     voxels: dict[str, np.ndarray]
     outlines: dict[str, np.ndarray]  # the mask or box on each crop
     facts: Facts
+    identity: Identity
 
     def tensor(self, settings: Preparation) -> Crops:
         """This case alone, scaled, with a zero volume for each absent phase."""
@@ -55,10 +57,15 @@ def cut(case: Case, files: Files, settings: Preparation) -> Cut:
         lambda: (case_stamp(case), settings.model_dump(include=_SHAPING)), lambda: _cut(case, files, settings)
     )
     phases = {phase: PhaseFacts(**values) for phase, values in facts["phases"].items()}
+    prints = [
+        Fingerprint(tuple(digests), *(arrays[f"{name}{index}"] for name in ("spacing", "levels", "hashes")))
+        for index, digests in enumerate(facts["digests"])
+    ]
     return Cut(
         {phase: arrays[f"voxels{index}"] for index, phase in enumerate(phases)},
         {phase: arrays[f"outline{index}"] for index, phase in enumerate(phases)},
-        Facts(phases, facts["person"], facts["sizes"]),
+        Facts(phases, facts["sizes"]),
+        Identity(tuple(prints), frozenset(facts["dicom_ids"]), arrays["region"]),
     )
 
 
@@ -79,7 +86,7 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
     located = files.locate(case)
     scans = {phase: place.scan.upright() for phase, place in located.items()}
     arrays: dict[str, np.ndarray] = {}
-    phases = {}
+    phases, digests = {}, []
     for index, (phase, place) in enumerate(located.items()):
         scan, notes = scans[phase], list(place.scan.notes)
         try:
@@ -106,15 +113,16 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
         outline = _outline(place, grid.moved(-shift))
         centre_mean = _mean_in(voxels, _sphere(grid) if place.lesion else outline)
         mean = _mean_in(voxels, outline) if mask is not None else centre_mean
-        digest, modality = content.inspect(scan)
+        own = fingerprint(scan, place.lesion.centre if place.lesion else None)
+        digests.append(own.digests)
+        arrays |= {f"spacing{index}": own.spacing, f"levels{index}": own.levels, f"hashes{index}": own.hashes}
         notes += mask.notes if mask is not None and place.reference == phase else ()
         arrays |= {f"voxels{index}": voxels, f"outline{index}": outline}
         phases[phase] = vars(
             PhaseFacts(
                 grid.affine.tolist(),
-                digest,
-                modality,
-                bool(content.declared_modality(scan)),
+                content.modality(scan),
+                scan.modality not in ("", "pet"),
                 scan.acquired,
                 shift.tolist(),
                 mean,
@@ -126,9 +134,16 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
         )
     count = SIZE_COUNT.get(case.region_kind, 0)
     sizes = [place.lesion.measurements()[:count] for place in located.values() if place.lesion]
-    stated = next(iter(scans.values())).patient
-    person = stated and hashlib.sha256(stated.encode()).hexdigest()[:16]
-    return arrays, {"phases": phases, "person": person, "sizes": np.median(sizes, axis=0).tolist() if count else []}
+    first = next(iter(located.values()))
+    arrays["region"] = np.zeros((3, 3))
+    if first.lesion:
+        arrays["region"][:] = first.lesion.centre - first.scan.grid.centre, first.lesion.centre, first.lesion.edges
+    return arrays, {
+        "phases": phases,
+        "digests": digests,
+        "dicom_ids": sorted(dicom_ids(scan.patient for scan in scans.values())),
+        "sizes": np.median(sizes, axis=0).tolist() if count else [],
+    }
 
 
 def _crop_grid(place: Located, scan: Scan, shift: np.ndarray, first: Scan, settings: Preparation) -> Grid:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,41 +26,6 @@ class Splits:
         if len(self.names) == 1:
             return np.flatnonzero(self.split == "train"), np.flatnonzero(self.split == "val")
         return np.flatnonzero((self.split == "cv") & (self.fold != model)), np.flatnonzero(self.fold == model)
-
-
-def with_patients(cases: Sequence[Case], digests: Sequence[set[str]]) -> tuple[list[Case], list[Problem]]:
-    """Names the patient of each case that has none, joining cases that share a scan.
-
-    One scan under two named patients is a problem for each of those rows.
-    """
-    leader = list(range(len(cases)))
-
-    def find(index: int) -> int:
-        while leader[index] != index:
-            leader[index] = leader[leader[index]]
-            index = leader[index]
-        return index
-
-    seen: dict[object, int] = {}
-    for index, case in enumerate(cases):
-        # Two phases in one file or folder differ in content but not in patient.
-        paths = [] if case.patient else [source.path for source in case.images.values() if "index" not in source.select]
-        for scan in (*digests[index], *paths):
-            leader[find(index)] = find(seen.setdefault(scan, index))
-    groups = defaultdict(list)
-    for index, case in enumerate(cases):
-        groups[find(index)].append(case)
-
-    first = {root: min(group, key=lambda case: case.row).name for root, group in groups.items()}
-    problems = []
-    for group in groups.values():
-        if len(patients := sorted({case.patient for case in group})) > 1:
-            cause = (
-                f"rows {some(sorted(case.row for case in group))} hold the same scan under the patients "
-                f"{some(patients)}. Give them one patient, or correct the path."
-            )
-            problems += [case.problem(cause) for case in group]
-    return [replace(case, patient=case.patient or first[find(index)]) for index, case in enumerate(cases)], problems
 
 
 def split_problems(cases: Sequence[Case]) -> list[Problem]:

@@ -19,13 +19,23 @@ _LIVER_HU = (70, 110, 90)
 _FIELD_MM = np.array([96.0, 96.0, 84.0])
 
 
+def file_list(patients: int) -> list[str]:
+    """What `write_cohort` writes."""
+    scans = [f"{_patient(index)}/{name}.nii.gz" for index in range(patients) for name in (*PHASES, "lesions")]
+    return ["cases.csv", *scans]
+
+
+def _patient(index: int) -> str:
+    return f"synthetic-{index + 1:03}"
+
+
 def write_cohort(folder: Path, patients: int = 90, seed: int = 0) -> Path:
     """Writes scans, masks and `cases.csv`, and returns the table's path. Every fourth patient has two lesions."""
     rows = []
     with track("Writing synthetic scans", patients) as advance:
         for index in range(patients):
             random = np.random.default_rng([seed, index])
-            patient = f"synthetic-{index + 1:03}"
+            patient = _patient(index)
             labels = [list(ENHANCEMENT)[index % 3], *random.choice(list(ENHANCEMENT), int(index % 4 == 0))]
             _write_patient(folder / patient, labels, random)
             images = {f"image_{phase}": f"{patient}/{phase}.nii.gz" for phase in PHASES}

@@ -11,7 +11,8 @@ from voxwise.core.recipe import Decision
 
 class Calibration(BaseModel):
     temperature: float = Field(1.0, gt=0)
-    threshold: float | None = None  # on the probability of the second of two classes, the positive one
+    # On the probability of the second of two classes, the positive one.
+    threshold: float | None = Field(default=None, ge=0, le=1)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return softmax(logits / self.temperature, axis=1)

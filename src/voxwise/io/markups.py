@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 from voxwise.core.cohort import Frame, Point, Source
 from voxwise.core.errors import InputError, some
@@ -28,7 +29,7 @@ def read_point(source: Source) -> Point:
     if len(chosen) != 1:
         labels = some(label for label, _ in points) or "none"
         raise InputError(f"{source} gives {len(chosen)} points. It holds: {labels}. Pick one with #point=NAME.")
-    return chosen[0]
+    return replace(chosen[0], source=source)
 
 
 def _point(position: list[str], frame: str) -> Point:

@@ -94,6 +94,7 @@ def read_table(
         synthetic=sheet.find("synthetic") is not None
         and all(key(row[sheet.column("synthetic")]) in ("yes", "true", "1") for row in sheet.rows.values()),
         cautions=(sheet.caution,) if sheet.caution else (),
+        table=source,
     )
 
 

@@ -47,7 +47,7 @@ def train(
     """
     chosen = Recipe.read(recipe, **settings)
     with team.joined(choose_device(device)) as hardware:
-        job = partial(prepare, data, chosen, cache)
+        job = partial(prepare, data, chosen, cache, Path(out), recipe)
         if team.rank():
             _follow(job(), Path(out), fold, hardware)
         else:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from voxwise.api.learned import learned_by
 from voxwise.api.report import report
 from voxwise.api.results import cohort_table, write_results
 from voxwise.api.train.job import Job
@@ -18,6 +19,8 @@ from voxwise.data.features import baseline_features
 from voxwise.data.splits import Splits
 from voxwise.evaluation import methods
 from voxwise.evaluation.baseline import Baseline
+from voxwise.identity.overlap import NO_FOLD, LearnedScans
+from voxwise.identity.patients import personal_ids
 from voxwise.inference.ensemble import Card, Ensemble
 from voxwise.inference.familiar import Familiar
 from voxwise.inference.member import Member
@@ -53,10 +56,9 @@ def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: 
         baseline_calibration=baseline_calibration,
         familiar=Familiar.of(learned, shared_scale=recipe.intensity in ("cohort", "fixed")),
         synthetic=checked.cohort.synthetic,
-        scans=_learned_scans(checked, splits, job.source),
         repeats=repeats,
     )
-    model = Ensemble(card, members)
+    model = Ensemble(card, members, _learned_scans(checked, splits, job.source))
     cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
     record = {
         "init": job.inherited,
@@ -66,19 +68,20 @@ def finish(job: Job, fitted: list[tuple[Member, History]], out: Path, hardware: 
         "torch": torch.__version__,
         "minutes": minutes,
         "history": [history for _, history in fitted],
+        "other_patient_ids": _other_patient_ids(job),
     }
+    text = (
+        methods.preparation(recipe),
+        methods.training(job.recipes, record),
+        methods.validation(recipe, set(splits.split)),
+    )
     with staged(out) as folder:
         model.save(folder / "model")
         write_text(folder / "recipe.toml", recipe.to_toml())
         write_results(folder, checked, cohort, job.classes, scores, baseline_scores, job.warnings, **record)
         if checked.cohort.benchmark:
             write_medmnist_results(Run(folder), checked.cohort.benchmark, checked.classes, out.resolve().name)
-    text = (
-        methods.preparation(recipe),
-        methods.training(job.recipes, record),
-        methods.validation(recipe, set(splits.split)),
-    )
-    report(Run(out), model, checked, " ".join(text))
+        report(Run(folder), model, checked, " ".join(text))
 
 
 def _held_out_logits(splits: Splits, classes: int, score: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -106,9 +109,19 @@ def _baseline(checked: Audit, labels: np.ndarray, splits: Splits) -> tuple[Basel
     return fitted(np.isin(splits.split, ["train", "cv"])), logits
 
 
-def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> dict[str, int | None]:
-    held_out_by: dict[str, int | None] = dict.fromkeys(source.card.scans if source else ())
-    for facts, split, fold in zip(checked.facts, splits.split, splits.fold, strict=True):
-        for digest in facts.digests if split != "test" else ():
-            held_out_by[digest] = int(fold) if split == "cv" else None
-    return dict(sorted(held_out_by.items()))
+def _learned_scans(checked: Audit, splits: Splits, source: Ensemble | None) -> LearnedScans:
+    inherited = [(scan, NO_FOLD) for scan in source.scans.prints] if source else []
+    own = [
+        (scan, int(fold))
+        for identity, split, fold in zip(checked.identities, splits.split, splits.fold, strict=True)
+        for scan in identity.scans
+        if split != "test"
+    ]
+    return LearnedScans(*zip(*inherited, *own, strict=True))
+
+
+def _other_patient_ids(job: Job) -> list[str]:
+    """Digests of the ids that `cohort.csv` lacks: those in DICOM headers, and those of the run given to --init."""
+    in_headers = personal_ids(job.checked.as_tabled, job.checked.identities)
+    own = {digest for ids, split in zip(in_headers, job.splits.split, strict=True) if split != "test" for digest in ids}
+    return sorted(own | (learned_by(job.recipe.init, LearnedScans()).patients if job.recipe.init else set()))

@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 import torch
 
+from voxwise.api.learned import learned_by
+from voxwise.api.outputs import reading, refuse_inputs
 from voxwise.api.results import announce_exclusions
 from voxwise.core.crops import Crops
-from voxwise.core.errors import InputError, refusal, some
+from voxwise.core.errors import InputError, some
 from voxwise.core.progress import say
 from voxwise.core.recipe import Architecture, Preparation, Recipe
 from voxwise.data.audit import Audit, audit
@@ -27,6 +29,7 @@ from voxwise.evaluation import methods
 from voxwise.inference.ensemble import Ensemble
 from voxwise.inference.member import Member
 from voxwise.io.labels import label_key
+from voxwise.io.run import own_files
 from voxwise.nets import catalogue
 from voxwise.training import team
 from voxwise.training.loop import Fold
@@ -80,11 +83,15 @@ class Job:
         return digests
 
 
-def prepare(data: str | Path, recipe: Recipe, cache: str | Path | None) -> Job:
+def prepare(
+    data: str | Path, recipe: Recipe, cache: str | Path | None, out: Path, recipe_file: str | Path | None
+) -> Job:
     source = Ensemble.load(recipe.init, torch.device("cpu")) if recipe.init else None
     recipe = _with_model_defaults(recipe, source)
-    checked = audit(open_cohort(data, recipe, recipe, cache=cache), recipe, cache_folder(cache))
-    crops = checked.require_readable()
+    cohort = open_cohort(data, recipe, recipe, cache=cache)
+    refuse_inputs(own_files(out), reading(recipe_file, cohorts=[cohort], runs=[recipe.init]))
+    checked = audit(cohort, recipe, cache_folder(cache))
+    crops = checked.require_readable(fewest_classes=2)
     checked.require_classes()
     classes = _ordered_classes(checked.classes, recipe)
     splits = make_splits(checked.cases, classes, recipe.folds, recipe.split_seed)
@@ -180,14 +187,13 @@ def _start(
         return pretrained, ""
     if source is None:
         return None, ""
-    seen = [
-        case.problem("the run given to --init has learned from this scan.")
-        for case, facts in zip(checked.cases, checked.facts, strict=True)
-        if source.card.scans.keys() & facts.digests
-    ]
-    if seen:
-        way_out = f"{len(seen)} cases overlap, which would inflate the scores. Start from a run on other patients."
-        raise refusal(checked.cohort.name, seen[:20], way_out)
+    learned_by(str(recipe.init), source.scans, recipe.distinct_patients).refuse_overlap(
+        checked.cohort.name,
+        checked.as_tabled,
+        checked.identities,
+        "the run given to --init",
+        "which would inflate the scores. Start from a run on other patients.",
+    )
     transfer = Transfer(source, classes)
     summary = transfer.describe(untrained())
     say(f"Starting from an earlier model. {summary.capitalize()}.")
