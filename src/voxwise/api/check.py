@@ -21,7 +21,7 @@ from voxwise.data.cohorts import open_cohort
 from voxwise.data.confounds import warnings_about
 from voxwise.data.files import Files
 from voxwise.data.prepare import cut
-from voxwise.data.splits import make_splits
+from voxwise.data.splits import DEFAULT_FOLDS, make_splits
 from voxwise.data.workers import each_case
 from voxwise.evaluation.pages import write_page
 from voxwise.evaluation.pictures import Picture, axial_views, grey_window, seen, shaded
@@ -59,15 +59,19 @@ def check(
 def _write(checked: Audit, out: Path, folder: Path) -> Check:
     chosen, findings = checked.recipe, by_cause(checked.problems)
     rows = [asdict(problem) for problem in sorted(checked.problems, key=lambda problem: problem.row)]
+    warnings = list(map(str, warnings_about(checked)))
     try:
         if checked.cases or not rows:
             checked.require_classes()
             make_splits(checked.cases, checked.classes, chosen.folds, chosen.split_seed)
     except InputError as error:
-        rows.append({"row": "", "case": "", "cause": str(error)})
-        findings.append(str(error))
+        # With so few patients, the user is trying out their files and is not about to train.
+        if 0 < len({case.patient for case in checked.cases}) < DEFAULT_FOLDS:
+            warnings.append(f"These rows alone could not be trained on. {error}")
+        else:
+            rows.append({"row": "", "case": "", "cause": str(error)})
+            findings.append(str(error))
     problems = pd.DataFrame(rows, columns=["row", "case", "cause"])
-    warnings = list(map(str, warnings_about(checked)))
     summary = (
         f"{len(checked.cases):,} {'synthetic ' * checked.cohort.synthetic}cases can be used; "
         f"{len(problems) or 'no'} problem{' was' if len(problems) == 1 else 's were'} found."
