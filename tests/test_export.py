@@ -28,7 +28,7 @@ def test_onnxruntime_gives_the_probabilities_that_predict_does(tmp_path, name):
         )
     )
     if name != "auto":  # tracing is slow, and one member shows that the network converts
-        Ensemble(model.ensemble.card, model.ensemble.members[:1]).save(tmp_path / "run/model")
+        Ensemble(model.ensemble.card, model.ensemble.members[:1], model.ensemble.scans).save(tmp_path / "run/model")
         model = voxwise.load(tmp_path / "run")
     assert voxwise.export(tmp_path / "run", tmp_path / "model.onnx") <= 1e-4
 

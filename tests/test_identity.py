@@ -63,7 +63,7 @@ def test_a_large_scan_is_known_by_another_lesion_and_by_a_crop_around_its_own():
 def test_scans_of_one_phantom_with_their_own_noise_do_not_match():
     noise = np.random.default_rng(0).normal(0, 5, (20, 24, 20, 14))
     prints = [print_of(160 * (distance() < 10) + own) for own in noise]
-    assert matches(prints + [print_of(phantom(seed=seed)) for seed in range(20)]) == []
+    assert matches(prints + [print_of(phantom(height=1000 * 3 ** (seed % 4), seed=seed)) for seed in range(40)]) == []
 
 
 def test_no_two_real_patients_match(shared):

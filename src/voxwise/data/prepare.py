@@ -58,7 +58,7 @@ def cut(case: Case, files: Files, settings: Preparation) -> Cut:
     )
     phases = {phase: PhaseFacts(**values) for phase, values in facts["phases"].items()}
     prints = [
-        Fingerprint(tuple(digests), *(arrays[f"{name}{index}"] for name in ("spacing", "levels", "hashes")))
+        Fingerprint(tuple(digests), *(arrays[f"{name}{index}"] for name in ("spacing", "levels", "hashes", "offsets")))
         for index, digests in enumerate(facts["digests"])
     ]
     return Cut(
@@ -116,6 +116,7 @@ def _cut(case: Case, files: Files, settings: Preparation) -> Entry:
         own = fingerprint(scan, place.lesion.centre if place.lesion else None)
         digests.append(own.digests)
         arrays |= {f"spacing{index}": own.spacing, f"levels{index}": own.levels, f"hashes{index}": own.hashes}
+        arrays[f"offsets{index}"] = own.offsets
         notes += mask.notes if mask is not None and place.reference == phase else ()
         arrays |= {f"voxels{index}": voxels, f"outline{index}": outline}
         phases[phase] = vars(

@@ -47,6 +47,7 @@ class Fingerprint:
     # for the stronger half of the contrasts, and 0 where the scan is flat or has ended.
     levels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
     hashes: np.ndarray = field(default_factory=lambda: np.zeros((0, POINTS), np.int8))
+    offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float16))  # from the nearest voxel
 
 
 def fingerprint(scan: Scan, lesion: np.ndarray | None = None) -> Fingerprint:
@@ -60,9 +61,10 @@ def fingerprint(scan: Scan, lesion: np.ndarray | None = None) -> Fingerprint:
     for level in (overview, overview + 1):
         if level >= finest + _LEVELS or off_centre > 3 * 2.0**level:
             places.append((level, scan.grid.centre))
-    hashes = [_hashes(scan, centre, 2.0**level) for level, centre in places]
+    hashes, offsets = zip(*(_hashes(scan, centre, 2.0**level) for level, centre in places), strict=True)
     levels = np.repeat([level for level, _ in places], [len(own) for own in hashes]).astype(np.int8)
-    return Fingerprint(_digests(scan), scan.grid.spacing, levels, np.concatenate(hashes))
+    within_voxel = np.concatenate(offsets).astype(np.float16)
+    return Fingerprint(_digests(scan), scan.grid.spacing, levels, np.concatenate(hashes), within_voxel)
 
 
 def finest_level(spacing: np.ndarray) -> np.ndarray:
@@ -104,11 +106,11 @@ def _digest(shape: object, values: np.ndarray) -> str:
     return hashlib.sha256(repr(shape).encode() + values.tobytes()).hexdigest()[:24]
 
 
-def _hashes(scan: Scan, centre: np.ndarray, cell_mm: float) -> np.ndarray:
-    """(landmarks, POINTS), from the part of the scan around `centre`."""
+def _hashes(scan: Scan, centre: np.ndarray, cell_mm: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each landmark's hash, and its offset from the nearest voxel, from the part of the scan around `centre`."""
     part = _around(scan, centre, cell_mm)
     if part is None:
-        return np.zeros((0, POINTS), np.int8)
+        return np.zeros((0, POINTS), np.int8), np.zeros((0, 3))
     voxels, cell = part.array, cell_mm / part.grid.spacing
     landmarks = _landmarks(_band(voxels, 0.7 * cell, 1.2 * cell), part.grid.to_index(centre), cell)
     points = landmarks[:, None] + cell_mm * _SCATTER @ (np.linalg.inv(part.affine[:3, :3]) @ NETWORK_AXES).T
@@ -122,7 +124,7 @@ def _hashes(scan: Scan, centre: np.ndarray, cell_mm: float) -> np.ndarray:
         if where.any():
             strength = np.abs(contrast[where])
             own[where] = np.sign(contrast[where]) * np.where(strength > np.median(strength), 2, 1)
-    return hashes
+    return hashes, landmarks - landmarks.round()
 
 
 def _around(scan: Scan, centre: np.ndarray, cell_mm: float) -> Scan | None:

@@ -46,6 +46,7 @@ class _Landmarks:
     def __init__(self, prints: Sequence[Fingerprint], level: int) -> None:
         parts = [own.hashes[own.levels == level] for own in prints]
         self.level, self.hashes = level, np.concatenate(parts)
+        self.offsets = np.concatenate([own.offsets[own.levels == level] for own in prints]).astype(np.float32)
         self.owners = np.repeat(range(len(parts)), [len(part) for part in parts])
         self.spacing = np.array([own.spacing for own in prints])[self.owners]
         self.finest = finest_level(self.spacing) == level
@@ -81,8 +82,8 @@ def _add_hints(hints: dict[tuple[int, int], list[_Hint]], ours: _Landmarks, thei
                 near &= ours.owners[start : start + _BLOCK, None] < theirs.owners[their_start : their_start + _BLOCK]
             rows, columns = start + np.flatnonzero(near.any(axis=1)), their_start + np.flatnonzero(near.any(axis=0))
             evidence, exact = _evidence(ours, rows, theirs, columns)
-            evidence *= near[np.ix_(rows - start, columns - their_start)]
-            for row, column in np.argwhere(evidence >= _HINT):
+            telling = near[np.ix_(rows - start, columns - their_start)] & (np.abs(evidence) >= _HINT)
+            for row, column in np.argwhere(telling):
                 pair = int(ours.owners[rows[row]]), int(theirs.owners[columns[column]])
                 names = (ours.level, rows[row]), (ours.level, columns[column])
                 hints[pair].append(_Hint(*names, evidence[row, column], bool(exact[row, column])))
@@ -91,18 +92,21 @@ def _add_hints(hints: dict[tuple[int, int], list[_Hint]], ours: _Landmarks, thei
 def _evidence(
     ours: _Landmarks, rows: np.ndarray, theirs: _Landmarks, columns: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair of these landmarks: the evidence that they are one, and whether their voxels are the same."""
+    """For each pair of these landmarks: the evidence that they are one (negative if not), and if it is exact."""
     strong, strong_count = _agreement(ours.hashes[rows], theirs.hashes[columns], strength=2)
     faint, faint_count = _agreement(ours.hashes[rows], theirs.hashes[columns], strength=1)
     evidence = faint * np.sqrt(faint_count) * ((strong >= _ALIKE) & (strong_count >= _FEWEST_POINTS))
     same_size = np.all(np.isclose(ours.spacing[rows, None], theirs.spacing[columns], rtol=0.05), axis=2)
     finest = ours.finest[rows, None]
     exact = same_size & finest & (np.minimum(strong, faint) >= 0.95) & (faint_count >= _FEWEST_POINTS)
-    # Where voxels are of one size, little of their noise is lost in a copy, so more is asked. That keeps apart two
-    # scans of one phantom, whose coarse levels agree well.
-    least = np.where(ours.overview[rows, None], 0.5, 0.9)
-    convincing = np.where(finest, (faint >= 0.4) & (evidence >= 5.5), (faint >= least) & (evidence >= 10))
-    return evidence * (exact | convincing | ~same_size), exact
+    # Where voxels are of one size, little of their noise is lost in a copy, so more is asked.
+    least = np.where(finest, 0.4, np.where(ours.overview[rows, None], 0.5, 0.9))
+    convincing = (faint >= least) & (evidence >= np.where(finest, 5.5, 10))
+    # Only interpolation changes the noise, and it would move the landmark within its voxel. So one structure on one
+    # lattice with other noise is a second scan, as of a phantom.
+    unmoved = np.abs(ours.offsets[rows, None] - theirs.offsets[columns]).max(axis=2, initial=0) < 0.02
+    rescanned = same_size & finest & unmoved & (strong >= 0.995) & (faint < 0.8) & (faint_count >= 100)
+    return np.where(rescanned, -np.inf, evidence.clip(0) * (exact | convincing | ~same_size)), exact
 
 
 def _agreement(ours: np.ndarray, theirs: np.ndarray, strength: int) -> tuple[np.ndarray, np.ndarray]:
@@ -114,8 +118,12 @@ def _agreement(ours: np.ndarray, theirs: np.ndarray, strength: int) -> tuple[np.
 
 def _is_proof(hints: list[_Hint]) -> bool:
     """One landmark's strong evidence, or that of the best three, with no landmark counted twice."""
+    if any(hint.exact for hint in hints):
+        return True
+    if any(hint.evidence < 0 for hint in hints):
+        return False
     best: list[_Hint] = []
     for hint in sorted(hints, key=lambda hint: -hint.evidence):
         if all(hint.first != other.first and hint.second != other.second for other in best):
             best.append(hint)
-    return best[0].exact or best[0].evidence >= _PROOF or sum(hint.evidence for hint in best[:3]) >= _PROOF_FROM_THREE
+    return best[0].evidence >= _PROOF or sum(hint.evidence for hint in best[:3]) >= _PROOF_FROM_THREE

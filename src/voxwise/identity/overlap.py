@@ -41,6 +41,7 @@ class LearnedScans:
             "spacings": np.array([own.spacing for own in self.prints]),
             "landmarks": np.array([len(own.levels) for own in self.prints], np.int32),
             "levels": np.concatenate([own.levels for own in self.prints]),
+            "offsets": np.concatenate([own.offsets for own in self.prints]),
             "hashes": np.frombuffer(zlib.compress(hashes, level=1), np.uint8),
         }
 
@@ -49,9 +50,8 @@ class LearnedScans:
         starts = np.cumsum(arrays["landmarks"])[:-1]
         hashes = np.frombuffer(zlib.decompress(arrays["hashes"].tobytes()), np.int8).reshape(-1, POINTS)
         digests = [tuple(line.split()) for line in arrays["digests"].tobytes().decode().split("\n")]
-        prints = map(
-            Fingerprint, digests, arrays["spacings"], np.split(arrays["levels"], starts), np.split(hashes, starts)
-        )
+        by_scan = [np.split(array, starts) for array in (arrays["levels"], hashes, arrays["offsets"])]
+        prints = map(Fingerprint, digests, arrays["spacings"], *by_scan)
         return cls(tuple(prints), tuple(arrays["folds"].tolist()))
 
 
