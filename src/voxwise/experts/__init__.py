@@ -1,0 +1,1 @@
+"""The experts that a model blends, and the learners behind them."""
