@@ -17,7 +17,7 @@ from common import publish
 from monai import transforms
 
 from voxwise.cli.main import keep_freed_memory
-from voxwise.core.recipe import Recipe
+from voxwise.core.plan import NetworkPlan
 from voxwise.training.augment import Augmenter
 
 # phases, stored shape, input shape, largest tilt, whether axes may be swapped
@@ -52,8 +52,9 @@ def measure(phases, stored, shape, tilt, turns):
         ]
     )
     settings = {"flips": True, "rotation": 20, "tilt": tilt, "turns": turns, "warping": 1, "phase_dropout": 0}
+    settings |= {"repeats": 1, "epochs": 1, "batch": CASES, "optimizer": "adamw", "learning_rate": 1}
     ours, random = (
-        Augmenter(Recipe(shape=shape, crop_shape=stored, spacing=(1, 1, 1), **settings)),
+        Augmenter(NetworkPlan(shape=shape, crop_shape=stored, spacing=(1, 1, 1), **settings)),
         np.random.default_rng(0),
     )
     present = torch.ones(CASES, phases, dtype=torch.bool)

@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import torch
 
-from voxwise.inference.device import training_precision
+from voxwise.nets.device import training_precision
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -50,8 +51,20 @@ def timed_process(*arguments):
     return time.perf_counter() - started, done.stdout
 
 
+def train_missing(runs):
+    """Trains each run that its folder lacks, from its arguments. Each gets one thread, and a core of its own."""
+
+    def train(out):
+        if not (out / "report.html").is_file():
+            timed_process("-m", "voxwise", "train", *runs[out], "-o", out)
+
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(train, runs))
+
+
 def with_absolute_paths(table):
     rows = pd.read_csv(table, dtype=str)
-    for column in rows.filter(regex="^image|^mask$"):
-        rows[column] = [Path(table).resolve().parent / cell for cell in rows[column]]
+    for column in rows.filter(regex="^image|^mask"):
+        rows[column] = [Path(table).resolve().parent / cell if isinstance(cell, str) else "" for cell in rows[column]]
     return rows

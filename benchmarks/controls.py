@@ -1,7 +1,6 @@
-"""Two controls that take a trained run or a table.
+"""Controls that must score at chance, and one that must not: python benchmarks/controls.py TABLE
 
-python benchmarks/controls.py shuffled TABLE RUN [EPOCHS]   labels shuffled by patient must score at chance
-python benchmarks/controls.py blanked RUN                   a demo run on new synthetic patients, less each phase
+Sixty patients of the table, with one case each, get labels at random. The synthetic demo's network is scored alone.
 """
 
 import sys
@@ -9,35 +8,33 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from common import print_table, with_absolute_paths
+from common import publish, with_absolute_paths
 
 import voxwise
-from voxwise.data.synthetic import PHASES, write_cohort
-from voxwise.evaluation.metrics import with_interval
+from voxwise.statistics.metrics import with_interval
+
+PATIENTS = 60
 
 
-def shuffled(scratch, table, out, epochs=None):
-    """Each patient's cases all get the first label of some other patient."""
-    rows = with_absolute_paths(table)
-    labels = rows.groupby("patient")["label"].first()
-    rows["label"] = rows["patient"].map(pd.Series(np.random.default_rng(0).permutation(labels), labels.index))
-    rows.to_csv(scratch / "cases.csv", index=False)
-    yield (
-        "shuffled by patient",
-        with_interval(voxwise.train(scratch / "cases.csv", out, epochs=epochs).metrics["cv"]["auc"]),
-    )
+def random_labels(scratch, table, count, **settings):
+    rows, areas = with_absolute_paths(table).drop_duplicates("patient")[:PATIENTS], []
+    for seed in range(count):
+        rows["label"] = np.random.default_rng(seed).permutation(np.arange(PATIENTS) % 2)
+        rows.to_csv(scratch / "cases.csv", index=False)
+        run = voxwise.train(scratch / "cases.csv", scratch / "run", overwrite=True, cache=scratch, **settings)
+        areas.append(run.metrics["cv"]["auc"]["value"])
+    return f"{np.mean(areas):.3f}, from {min(areas):.2f} to {max(areas):.2f}"
 
 
-def blanked(scratch, run):
-    rows = pd.read_csv(write_cohort(scratch, patients=45, seed=1), dtype=str)
-    for phase in ("no phase", *PHASES):
-        rows.assign(**{f"image_{phase}": ""} if phase in PHASES else {}).to_csv(scratch / "t.csv", index=False)
-        result = voxwise.evaluate(run, scratch / "t.csv", scratch / phase, distinct_patients=True, cache=scratch)
-        yield f"{phase} blank", with_interval(result.metrics["test"]["auc"])
+def rows(scratch, table):
+    yield "20 random labellings, `--model none`", random_labels(scratch, table, 20, model="none")
+    yield "5 random labellings, with a network of 5 epochs too", random_labels(scratch, table, 5, epochs=5)
+    untrained = {"epochs": 1, "learning_rate": 1e-9}
+    for name, settings in (("trained", {}), ("not trained", untrained)):
+        experts = voxwise.demo(scratch / name, cache=scratch, **settings).metrics_by_expert
+        yield f"the synthetic demo's network alone, {name}", with_interval(experts["network"]["cv"]["auc"])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        control = {"shuffled": shuffled, "blanked": blanked}[sys.argv[1]]
-        print_table(["control", "AUC"], control(Path(folder), *sys.argv[2:]))
+        publish("controls", ["control", "AUC"], rows(Path(folder), sys.argv[1]), "results.md")

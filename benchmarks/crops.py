@@ -19,8 +19,8 @@ from monai import transforms
 from monai.data import DataLoader, Dataset
 from scipy import ndimage
 
+from voxwise.api.cohorts import read_for_training
 from voxwise.core.recipe import Columns, Recipe
-from voxwise.data.audit import audit
 from voxwise.io.nifti import write_nifti
 from voxwise.io.table import read_table
 
@@ -76,7 +76,9 @@ def with_monai(paths, reader):
 
 
 def with_voxwise(table, cache):
-    checked = audit(read_table(table, Columns()), Recipe(shape=(32, 32, 32), spacing=(1.25,) * 3), cache)
+    checked = read_for_training(
+        read_table(table, Columns()), Recipe(shape=(32, 32, 32), spacing=(1.25,) * 3, measurements="none"), cache
+    )
     assert len(checked.cases) == SCANS
 
 

@@ -16,8 +16,8 @@ import pandas as pd
 
 from voxwise.core.cohort import Source
 from voxwise.core.scan import Scan
-from voxwise.features.case import Marked, measure
 from voxwise.io.scans import open_scan
+from voxwise.radiomics.case import Marked, measure
 
 MOST_VOXELS = 20_000
 NAMES = {

@@ -10,8 +10,8 @@ from common import print_table
 from steps import tables
 
 import voxwise
-from voxwise.inference.device import choose_device, describe_hardware, full_precision, place, training_precision
 from voxwise.nets.catalogue import CATALOGUE
+from voxwise.nets.device import choose_device, describe_hardware, full_precision, place, training_precision
 
 
 def logits_and_gradient(network, x, device, precision):
@@ -38,7 +38,7 @@ def agreement(device):
 
 def whole_run(device):
     with tempfile.TemporaryDirectory() as scratch:
-        run = voxwise.demo(Path(scratch), device=str(device), width=0.5, epochs=10)
+        run = voxwise.demo(Path(scratch), device=str(device), width=0.5, epochs=10, measurements="none")
         table = Path(scratch) / "data/cases.csv"
         there, here = (voxwise.load(run, own).predict(table).filter(regex="^p_") for own in (str(device), "cpu"))
         auc, difference = run.metrics["cv"]["auc"]["value"], (there - here).abs().max(axis=None)

@@ -90,19 +90,19 @@ def train(table, epochs):
 
 
 def predict(table, run):
-    from voxwise.inference.ensemble import Ensemble
+    from voxwise.experts.storage import load_model
 
-    model = Ensemble.load(Path(run), torch.device("cpu"))
-    settings = model.card.preparation
-    assert settings.measurements == "none", "this script measures no masks"
+    model = load_model(Path(run), torch.device("cpu"))
+    settings = model.card.inputs
+    assert not settings.radiomics, "this script measures no masks"
     rows = list(map(files, rows_of(table)))
     data = Dataset(rows, transforms.Compose(loading(32, settings.spacing[::-1], settings.shape[::-1])))
     logits = []
     with torch.no_grad():
         for batch in DataLoader(data, batch_size=BATCH, num_workers=os.cpu_count() if len(rows) > 1 else 0):
             x = batch["image"].as_tensor().float().transpose(2, 4)
-            present, nothing = torch.ones(len(x), 1, dtype=torch.bool), torch.zeros(len(x), 0)
-            logits.append(sum(member(member.scale_voxels(x), present, nothing) for member in model.members))
+            present = torch.ones(len(x), 1, dtype=torch.bool)
+            logits.append(sum(network(network.scaled(x), present) for network in model.networks()))
     print(json.dumps(torch.cat(logits).diff()[:, 0].tolist()))
 
 

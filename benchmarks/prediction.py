@@ -36,7 +36,7 @@ def whole_scans(folder):
 
 
 def rows(folder, table):
-    run = voxwise.train(table, folder / "run", epochs=1, measurements="none", cache=folder).path
+    run = voxwise.train(table, folder / "run", epochs=1, measurements="none", crop="fixed", cache=folder).path
     crops, scans = with_absolute_paths(table)[:CASES], whole_scans(folder)
     for name, cases in (("200 whole scans", scans), ("200 ready crops", crops), ("one whole scan", scans[:1])):
         cases.to_csv(listed := folder / "listed.csv", index=False)

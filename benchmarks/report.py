@@ -11,7 +11,7 @@ import numpy as np
 from common import publish
 
 import voxwise
-from voxwise.data.synthetic import write_cohort
+from voxwise.datasets.synthetic import write_cohort
 
 
 @contextmanager

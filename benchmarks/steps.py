@@ -19,16 +19,16 @@ from torch.nn import functional as F
 import voxwise
 from voxwise.cli.main import keep_freed_memory
 from voxwise.core.recipe import Schedule
-from voxwise.inference.device import training_precision
 from voxwise.nets.catalogue import parameter_count, size
 from voxwise.nets.convolution import Conv
+from voxwise.nets.device import training_precision
 from voxwise.training.objectives import Objective
 from voxwise.training.step import Stepper
 
 # phases, shape, batch
 BESIDE_MONAI = {"resnet18": (1, (28,) * 3, 4), "resnet50": (1, (28,) * 3, 4), "densenet121": (1, (32,) * 3, 2)}
 BESIDE_PLAIN = {
-    "auto": (1, (32,) * 3, 16),
+    "compact": (1, (32,) * 3, 16),
     "sdr-former": (3, (14, 112, 112), 2),
     "cdtransformer": (1, (32,) * 3, 32),
     "uniformer-s": (8, (14, 112, 112), 2),
@@ -88,7 +88,7 @@ def monai_step(name, ours, x, labels, best=False):
 def tuned_step(name, network, x, labels):
     schedule = Schedule(learning_rate=1e-3, optimizer="adamw", mixup=0)
     stepper = Stepper(Objective(network, schedule, 1, 0), schedule, x.device)
-    batch = x, x.new_ones(x.shape[:2], dtype=torch.bool), x.new_zeros(len(x), 0)
+    batch = x, x.new_ones(x.shape[:2], dtype=torch.bool)
     return lambda: stepper(0.5, batch, labels, None)
 
 

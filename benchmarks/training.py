@@ -26,7 +26,7 @@ def rows(folder, table):
     theirs, printed = timed_process(Path(__file__).with_name("monai_scripts.py"), "train", table, 50)
     peer = json.loads(printed)
     yield f"MONAI's DenseNet-121 in {peer['precision']}", 50, f"{peer['auc']:.3f}", f"{theirs:.0f}", ""
-    for name, measurements in (("voxwise", "contents"), ("voxwise, from voxels alone", "none")):
+    for name, measurements in (("voxwise", "radiomics"), ("voxwise, from voxels alone", "none")):
         for epochs in (1, 2, 4, 8, 16):
             out = folder / f"{measurements}-{epochs}"
             options = "--epochs", epochs, "--repeats", 1, "--measurements", measurements, "--cache", f"{out}-cache"

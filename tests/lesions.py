@@ -10,7 +10,7 @@ from voxwise.data.files import Files
 from voxwise.io.table import single_case
 
 
-def located(foci="nearby", cache=None, **options):
+def located(foci="all", cache=None, **options):
     phases = list(options["image"]) if isinstance(options["image"], dict) else ["image"]
     return Files(Cache(cache)).locate(single_case(Columns.checked(**options), phases).cases[0], foci)
 

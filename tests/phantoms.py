@@ -131,3 +131,29 @@ def edited(table, path, change):
     changed = change(rows)
     (rows if changed is None else changed).to_csv(path, index=False)
     return path
+
+
+def write_rows(folder, count, draw, spacing=2.0):
+    """A table whose rows come from `draw(index, random)`. Cells that are arrays are saved, and named in the table."""
+    rows = []
+    for index in range(count):
+        row = {"case": f"c{index}", "patient": f"{folder.name}-{index}"} | draw(
+            index, np.random.default_rng([7, index])
+        )
+        size = row.pop("spacing", spacing)
+        for column, cell in row.items():
+            if isinstance(cell, np.ndarray):
+                voxels = cell.astype(np.float32) if cell.dtype.kind == "f" else cell.astype(np.uint8)
+                row[column] = save(folder / f"{index}-{column}.nii", voxels, np.diag([size, size, size, 1])).name
+        rows.append(row)
+    pd.DataFrame(rows).to_csv(folder / "cases.csv", index=False)
+    return folder / "cases.csv"
+
+
+def ball(side, radius, centre=None):
+    centre = np.full(3, (side - 1) / 2) if centre is None else centre
+    return distance((side,) * 3, np.eye(4), centre) <= radius
+
+
+def auc_of(run, expert=None, split="cv"):
+    return (run.metrics_by_expert[expert] if expert else run.metrics)[split]["auc"]["value"]

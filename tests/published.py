@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import safetensors.torch
+import torch
 from phantoms import LPS, dicom_slices, phantom, save, save_dicom
 from pydicom.uid import generate_uid
 
-from voxwise.io.importers.lld_mmri import PHASES
+from voxwise.datasets.lld_mmri import PHASES
 
 
 def official_crop(volume, box):
@@ -123,3 +125,30 @@ def write_archive(path):
         arrays[f"{split}_labels"] = (np.arange(8) % 2)[:, None]
     np.savez_compressed(path, **arrays)
     return arrays
+
+
+def write_dinov2(folder, channels):
+    """Narrow random weights in the published layout."""
+    torch.manual_seed(0)
+    weights = {
+        "embeddings.cls_token": torch.randn(1, 1, channels),
+        "embeddings.position_embeddings": torch.randn(1, 1 + 11 * 11, channels),
+    }
+
+    def add(name, *shape):
+        weights[f"{name}.weight"] = torch.randn(shape) / np.prod(shape[1:]) ** 0.5
+        weights[f"{name}.bias"] = torch.randn(shape[0]) / 4
+
+    add("embeddings.patch_embeddings.projection", channels, 3, 14, 14)
+    add("layernorm", channels)
+    for layer in (f"encoder.layer.{index}" for index in range(12)):
+        for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            add(f"{layer}.attention.{name}", channels, channels)
+        add(f"{layer}.mlp.fc1", 4 * channels, channels)
+        add(f"{layer}.mlp.fc2", channels, 4 * channels)
+        for branch in (1, 2):
+            add(f"{layer}.norm{branch}", channels)
+            weights[f"{layer}.layer_scale{branch}.lambda1"] = torch.rand(channels) / 2
+    folder.mkdir(exist_ok=True)
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    return folder

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from plans import network_plan
 from scipy import ndimage
 
 from voxwise.core.crops import centre
@@ -12,7 +13,9 @@ STILL = {"flips": False, "turns": False, "rotation": 0, "tilt": 0, "zoom": 0, "s
 
 
 def augmenter(**settings):
-    return Augmenter(Recipe(**{"shape": (6, 8, 8), "crop_shape": (9, 12, 12), "spacing": (3, 1, 1)} | STILL | settings))
+    return Augmenter(
+        network_plan(**{"shape": (6, 8, 8), "crop_shape": (9, 12, 12), "spacing": (3, 1, 1)} | STILL | settings)
+    )
 
 
 def apply(augment, voxels):
@@ -57,7 +60,7 @@ def test_without_flips_left_stays_left():
 
 @pytest.mark.parametrize(("axes", "tilt", "count"), [("dhw", 10, 6), ("dhw", 0, 2), ("hw", 10, 2), ("dh", 0, 1)])
 def test_turns_move_only_axes_that_may_be_flipped(axes, tilt, count):
-    orders = Recipe(shape=(8, 8, 8), spacing=(1, 1, 1), turns=True, tilt=tilt, flip_axes=axes).axis_orders
+    orders = network_plan(shape=(8, 8, 8), spacing=(1, 1, 1), turns=True, tilt=tilt, flip_axes=axes).axis_orders
     assert len(orders) == count
     assert all(order[at] == at for order in orders for at, axis in enumerate("dhw") if axis not in axes)
 

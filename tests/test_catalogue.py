@@ -9,9 +9,9 @@ import torch
 from torch.nn import functional as F
 
 import voxwise
-from voxwise.inference.device import place
 from voxwise.nets.catalogue import CATALOGUE, size
 from voxwise.nets.convolution import Conv
+from voxwise.nets.device import place
 from voxwise.nets.fast_convolution import winograd
 
 TINY = 0.0625

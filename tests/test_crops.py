@@ -22,29 +22,33 @@ from phantoms import (
     save,
     write_cohort,
 )
+from plans import input_plan
 from scipy import ndimage
 
 import voxwise
 from voxwise import InputError, read_scan
+from voxwise.api.cohorts import read_for_training
 from voxwise.core.grid import Grid
-from voxwise.core.recipe import Columns, Preparation, Recipe
+from voxwise.core.recipe import Columns, Recipe
 from voxwise.core.sampling import resample
 from voxwise.core.scan import Scan
 from voxwise.data import files as files_module
 from voxwise.data.align import breathing_shift
-from voxwise.data.audit import audit
 from voxwise.data.cache import Cache
 from voxwise.data.files import Files
 from voxwise.data.lesion import Lesion
-from voxwise.data.prepare import cut
+from voxwise.data.prepare import prepare
 from voxwise.io.table import read_table, single_case
 
-SETTINGS = Preparation(crop_shape=(21, 21, 21), spacing=(1, 1, 1), align=False)
 
-
-def cut_of(settings=SETTINGS, **options):
+def prepared(options, **settings):
     phases = list(options["image"]) if isinstance(options["image"], dict) else ["image"]
-    return cut(single_case(Columns.checked(**options), phases).cases[0], Files(Cache(None)), settings)
+    case = single_case(Columns.checked(**options), phases).cases[0]
+    return prepare(case, Files(Cache(None)), input_plan(phases, (21, 21, 21), **settings))
+
+
+def cut_of(align=False, **options):
+    return prepared(options, align=align).raw
 
 
 def assert_centred(item, tolerance=0.3):
@@ -103,7 +107,7 @@ def test_masks_are_matched_in_millimetres(scan, tmp_path):
     for array, affine in masks:
         item = cut_of(image=scan, mask=save(tmp_path / "mask.nrrd", array, affine))
         assert_centred(item)
-        assert np.expm1(item.facts.sizes[3]) == pytest.approx(4 / 3 * np.pi * 125, rel=0.15)
+        assert np.expm1(item.facts.log_volume) == pytest.approx(4 / 3 * np.pi * 125, rel=0.15)
     assert item.facts.notes == ["1 mask voxels far from the main lesion were left out"]
 
 
@@ -182,9 +186,8 @@ def test_phases_on_different_grids_land_on_one(scan, tmp_path):
 
 def test_ct_phases_keep_their_enhancement_and_mr_ignores_its_gain(tmp_path):
     def scaled(second, **scale):
-        settings = Preparation(**SETTINGS.given(), phases=["a", "b"], measurements="none", **scale)
         images = {"a": save(tmp_path / "a.nii", phantom()), "b": save(tmp_path / "b.nii", second)}
-        return cut_of(image=images, point_ras="-19 29 120").tensor(settings).voxels[0].astype(float)
+        return prepared({"image": images, "point_ras": "-19 29 120"}, **scale).crops.voxels[0].astype(float)
 
     first, second = scaled(phantom() + 40, modality="ct", intensity="cohort")
     assert np.allclose(second - first, 40, atol=1)
@@ -239,7 +242,7 @@ def test_a_shift_is_applied_to_the_crop_and_reported(tmp_path):
         "a": save(tmp_path / "a.nii", first.array, affine),
         "b": save(tmp_path / "b.nii", moved_by(first, first.array - 1.6 * anatomy, (0, 2, 7)).array, affine),
     }
-    item = cut_of(SETTINGS.model_copy(update={"align": True}), image=images, point_ras={"a": "-19 29 120"})
+    item = cut_of(align=True, image=images, point_ras={"a": "-19 29 120"})
     assert_centred(item, tolerance=1)
     assert item.facts.phases["b"].shift == pytest.approx([0, 2, 7], abs=1)
     assert item.facts.notes[0].startswith("b: aligned to a by")
@@ -256,17 +259,18 @@ def test_the_cache_is_invalidated_only_by_what_a_change_touches(tmp_path, monkey
 
     def files_read(**settings):
         read.clear()
-        checked = audit(read_table(table, Columns()), Recipe(**settings), tmp_path)
+        checked = read_for_training(read_table(table, Columns()), Recipe(**settings), tmp_path)
         assert len(checked.cases) == 5
         return sorted(name for name, _ in {entry[:2] for entry in read} if "only" in name)
 
     monkeypatch.setattr(files_module, "open_scan", counting)
     every = [f"s0p{index}-only.nii.gz" for index in range(4)]
-    assert files_read() == every  # once each, though one has two lesions
+    twice = sorted(every * 2)  # to find the modality, which takes a few scans of any cohort, and to prepare the cases
+    assert files_read() == twice  # and no more for the scan that has two lesions
     assert files_read() == files_read(intensity="zscore", epochs=3) == []
     os.utime(tmp_path / every[2], (0, 0))
-    assert files_read() == [every[2]]
+    assert files_read() == [every[2]] * 2
     assert files_read(shape=(8, 8, 8)) == every
     for entry in tmp_path.glob("crops/*/*"):
         entry.write_bytes(entry.read_bytes()[:100])
-    assert files_read() == every
+    assert files_read() == twice

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from published import write_dinov2
 from torch.nn import functional as F
 
 from voxwise import InputError
@@ -14,29 +15,7 @@ WIDTH = 12
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    torch.manual_seed(0)
-    weights = {
-        "embeddings.cls_token": torch.randn(1, 1, WIDTH),
-        "embeddings.position_embeddings": torch.randn(1, 1 + 11 * 11, WIDTH),
-    }
-
-    def add(name, *shape):
-        weights[f"{name}.weight"] = torch.randn(shape) / np.prod(shape[1:]) ** 0.5
-        weights[f"{name}.bias"] = torch.randn(shape[0]) / 4
-
-    add("embeddings.patch_embeddings.projection", WIDTH, 3, 14, 14)
-    add("layernorm", WIDTH)
-    for layer in (f"encoder.layer.{index}" for index in range(12)):
-        for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
-            add(f"{layer}.attention.{name}", WIDTH, WIDTH)
-        add(f"{layer}.mlp.fc1", 4 * WIDTH, WIDTH)
-        add(f"{layer}.mlp.fc2", WIDTH, 4 * WIDTH)
-        for branch in (1, 2):
-            add(f"{layer}.norm{branch}", WIDTH)
-            weights[f"{layer}.layer_scale{branch}.lambda1"] = torch.rand(WIDTH) / 2
-    folder = tmp_path_factory.mktemp("weights")
-    safetensors.torch.save_file(weights, folder / "model.safetensors")
-    return folder
+    return write_dinov2(tmp_path_factory.mktemp("weights"), WIDTH)
 
 
 def plain_dinov2(weights, grey):
@@ -69,7 +48,7 @@ def plain_dinov2(weights, grey):
 
 def test_features_are_those_of_a_plain_dinov2_on_interpolated_slices(folder):
     weights, volumes = safetensors.torch.load_file(folder / "model.safetensors"), torch.rand(2, 12, 12, 12)
-    found = FrozenEncoder.pretrained(str(folder), WIDTH)(volumes, (1, 1, 1))
+    found = FrozenEncoder.pretrained(str(folder))(volumes, (1, 1, 1))
     for volume, features in zip(volumes, found, strict=True):
         planes = torch.stack([volume.select(axis, index) for axis in range(3) for index in (5, 6)])
         pictures = F.interpolate(planes[:, None], (112, 112), mode="bilinear")
@@ -100,19 +79,20 @@ def test_thick_slices_are_mostly_seen_in_their_own_plane(axis):
 def test_a_single_slice_with_missing_voxels_is_encoded(folder):
     volumes = torch.rand(1, 1, 9, 7).half()
     volumes[0, 0, 0] = torch.nan
-    encoder = FrozenEncoder.pretrained(str(folder), WIDTH)
+    encoder = FrozenEncoder.pretrained(str(folder))
     assert torch.equal(encoder(volumes, (3, 1, 1)), encoder(volumes.nan_to_num(0), (3, 1, 1)))
 
 
 def test_a_stored_state_is_all_that_the_encoder_needs(folder):
-    first, second, volumes = FrozenEncoder.pretrained(str(folder), WIDTH), FrozenEncoder(WIDTH), torch.rand(1, 4, 8, 8)
+    first, second, volumes = FrozenEncoder.pretrained(str(folder)), FrozenEncoder(WIDTH), torch.rand(1, 4, 8, 8)
     second.load_state_dict(safetensors.torch.load(safetensors.torch.save(first.state_dict())))
     assert torch.equal(first(volumes, (2, 1, 1)), second(volumes, (2, 1, 1)))
 
 
-def test_weights_of_another_width_are_refused(folder):
+def test_weights_of_another_layout_are_refused(tmp_path):
+    safetensors.torch.save_file({"conv1.weight": torch.zeros(1)}, tmp_path / "model.safetensors")
     with pytest.raises(InputError, match="do not fit the encoder"):
-        FrozenEncoder.pretrained(str(folder))
+        FrozenEncoder.pretrained(str(tmp_path))
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -122,7 +102,7 @@ def test_onnx_gives_the_same_features_at_another_batch_size(folder):
     class Deployed(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.encoder = FrozenEncoder.pretrained(str(folder), WIDTH)
+            self.encoder = FrozenEncoder.pretrained(str(folder))
             del self.encoder.blocks[1:12]  # the blocks are alike, and each takes a while to export
 
         def forward(self, volumes):

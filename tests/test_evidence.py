@@ -27,13 +27,14 @@ from phantoms import (
     world,
     write_cohort,
 )
+from plans import input_plan
 
 import voxwise
 from voxwise import InputError
 from voxwise.cli.main import run as command
 from voxwise.core.recipe import Recipe
 from voxwise.core.study import Study
-from voxwise.inference.ensemble import Ensemble
+from voxwise.experts.storage import load_model, save_model
 from voxwise.io.text import read_csv
 from voxwise.nets import catalogue
 
@@ -130,12 +131,14 @@ def test_the_heat_map_peaks_on_a_planted_lesion_unless_the_weights_are_random(tm
         save(tmp_path / f"{index}.nii", scene(straight, random.uniform(14, 48, 3), 300 * (index % 2), index), straight)
         rows.append(f"{('normal', 'lesion')[index % 2]},{index}.nii")
     (tmp_path / "t.csv").write_text("\n".join(rows))
-    run = voxwise.train(tmp_path / "t.csv", tmp_path / "run", width=0.25, folds=2, epochs=30, flips=True)
-    model = Ensemble.load(run, torch.device("cpu"))
+    run = voxwise.train(
+        tmp_path / "t.csv", tmp_path / "run", width=0.25, folds=2, epochs=30, flips=True, measurements="none"
+    )
+    model = load_model(run, torch.device("cpu"))
     torch.manual_seed(0)
-    for module in (module for member in model.members for module in member.modules()):
+    for module in (module for member in model.networks() for module in member.modules()):
         getattr(module, "reset_parameters", lambda: None)()
-    model.save(tmp_path / "random")
+    save_model(model, tmp_path / "random")
 
     def misses(folder):
         for index, lesion in enumerate([(19, 42, 20), (44, 20, 23), (40, 43, 44), (20, 19, 41)]):
@@ -172,20 +175,19 @@ def test_branch_maps_and_a_second_model(run, cohort, external, tmp_path):
 @pytest.mark.parametrize("name", catalogue.CATALOGUE)
 def test_grad_cam_works_for_every_model(name):
     from voxwise.core.crops import Crops
-    from voxwise.core.recipe import Architecture, Preparation
-    from voxwise.inference.gradcam import grad_cam
-    from voxwise.inference.member import Member
+    from voxwise.core.recipe import Architecture
+    from voxwise.explanations.gradcam import grad_cam
+    from voxwise.training.network import FoldNetwork
 
     torch.manual_seed(0)
-    member = Member(
+    member = FoldNetwork(
         Architecture(model=name, width=0.125),
-        Preparation(phases=["a", "b"], shape=(5, 19, 11), measurements="none"),
+        input_plan(["a", "b"], (5, 19, 11), intensity="zscore"),
         2,
     )
     case = Crops(
         np.random.default_rng(0).normal(size=(1, 2, 7, 21, 13)).astype(np.float16),
         np.array([[False, True]]),
-        np.zeros((1, 0), "f"),
     )
     heat = np.maximum(*(grad_cam([member], case, target).heat for target in (0, 1)))
     assert (heat.shape, heat[0].max(), heat[1].max()) == ((2, 5, 19, 11), 0, pytest.approx(1))

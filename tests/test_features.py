@@ -17,8 +17,8 @@ from skimage.measure import marching_cubes, mesh_surface_area
 
 from voxwise.core.grid import Grid, corners
 from voxwise.core.scan import Scan
-from voxwise.features.case import Marked, measure
-from voxwise.features.glossary import MEANINGS, describe, is_robust
+from voxwise.radiomics.case import Marked, measure
+from voxwise.radiomics.glossary import MEANINGS, describe, is_robust
 
 pytestmark = pytest.mark.filterwarnings("error")
 approx = pytest.approx
@@ -307,5 +307,5 @@ def test_the_manual_defines_every_feature():
 
 
 def test_measuring_does_not_import_torch():
-    code = "import sys, voxwise.features.case; sys.exit('torch' in sys.modules)"
+    code = "import sys, voxwise.radiomics.case; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import ndimage, stats
 
 from voxwise.core.scan import Scan
-from voxwise.features.case import Marked, measure
-from voxwise.features.texture import texture
+from voxwise.radiomics.case import Marked, measure
+from voxwise.radiomics.texture import texture
 
 
 def table(text):

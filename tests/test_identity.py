@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from phantoms import AFFINE, QUICK, dicom_slices, distance, edited, phantom, save, save_dicom, write_cohort
+from phantoms import AFFINE, QUICK, ball, dicom_slices, distance, edited, phantom, save, save_dicom, write_cohort
 from scipy import ndimage
 
 import voxwise
@@ -63,6 +63,8 @@ def test_a_large_scan_is_known_by_another_lesion_and_by_a_crop_around_its_own():
 def test_scans_of_one_phantom_with_their_own_noise_do_not_match():
     noise = np.random.default_rng(0).normal(0, 5, (20, 24, 20, 14))
     prints = [print_of(160 * (distance() < 10) + own) for own in noise]
+    small = np.random.default_rng(1).normal(0, 1, (30, 12, 12, 12))
+    prints += [print_of(40 * ball(12, 4) + own, np.eye(4)) for own in small]
     assert matches(prints + [print_of(phantom(height=1000 * 3 ** (seed % 4), seed=seed)) for seed in range(40)]) == []
 
 
@@ -114,6 +116,10 @@ def test_every_command_knows_a_training_patient_however_the_id_is_typed(trained,
         voxwise.evaluate(trained, table, tmp_path / "test")
     with pytest.raises(InputError, match=r"4 rows \(2-5\).*this patient"):
         voxwise.train(table, tmp_path / "run", **QUICK, init=trained)
+    pd.read_csv(table).drop(columns="case").rename(columns={"patient": "case"}).to_csv(
+        by_case := table.with_name("c.csv")
+    )
+    assert voxwise.predict(trained, by_case)["learned_from"].tolist() == ["this patient"] * 4 + [""] * 4
     # A run that starts from another has learned from that one's patients too.
     second = voxwise.train(table, tmp_path / "run", **QUICK, init=trained, distinct_patients=True)
     third = whole_scans(tmp_path / "c", [(tissue(20), AFFINE), (tissue(7), AFFINE)], ["pat 7", "new"])

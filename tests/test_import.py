@@ -13,13 +13,14 @@ from published import lidc_patient, lld_mmri_tree
 from pydicom.uid import generate_uid
 
 import voxwise
+from voxwise.api.cohorts import planned
 from voxwise.cli.main import run as command
 from voxwise.core.recipe import Columns, Recipe
 from voxwise.data.cache import Cache
 from voxwise.data.files import Files
-from voxwise.data.prepare import cut
+from voxwise.data.prepare import prepare
+from voxwise.datasets.lld_mmri import CLASSES
 from voxwise.io.importers import pacs
-from voxwise.io.importers.lld_mmri import CLASSES
 from voxwise.io.table import read_table
 from voxwise.io.text import read_csv
 
@@ -99,8 +100,8 @@ def test_lld_mmri_with_the_recipe_gives_the_official_crop(tmp_path, layout):
     cohort = read_table(tmp_path / "cases.csv", Columns())
     assert [(case.name, case.label) for case in cohort.cases] == [("MR-1", "haemangioma"), ("MR22", "HCC")]
     recipe = Recipe.read("sdr-former", phases=list(cohort.phases), modality="mr")
-    item = cut(cohort.cases[1], Files(Cache(None)), recipe)
-    for phase, found in zip(cohort.phases, item.tensor(recipe).voxels[0], strict=True):
+    prepared = prepare(cohort.cases[1], Files(Cache(None)), planned(cohort, recipe, Cache(None))[1])
+    for phase, found in zip(cohort.phases, prepared.crops.voxels[0], strict=True):
         crop = torch.from_numpy(crops["MR22", phase]).float()[None, None]
         expected = torch.nn.functional.interpolate(crop, (16, 128, 128), mode="trilinear", align_corners=True)[
             0, 0

@@ -17,8 +17,8 @@ import voxwise
 from voxwise.cli.commands import app
 from voxwise.cli.main import run as command
 from voxwise.core.recipe import Recipe
-from voxwise.data import medmnist
 from voxwise.data.cache import cache_folder
+from voxwise.datasets import medmnist
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -119,7 +119,7 @@ def test_the_examples_run(page):
                 continue
             arguments = words[words.index("voxwise") + 1 :]
             if words[0] == "torchrun" or {"--pretrained", "dinov2"} & set(words):
-                app.parse_args(arguments, exit_on_error=False)  # test_team.py and test_pretrained.py run these
+                app.parse_args(arguments, exit_on_error=False)  # test_distributed.py and test_pretrained.py run these
                 continue
             provide(word.split("=")[-1] for flag, word in itertools.pairwise(words) if flag != "-o")
             assert command(arguments) == 0, line

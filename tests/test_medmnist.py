@@ -11,9 +11,9 @@ from sklearn.metrics import roc_auc_score
 
 import voxwise
 from voxwise import InputError
+from voxwise.api.cohorts import read_for_training
 from voxwise.core.recipe import Recipe
-from voxwise.data import medmnist
-from voxwise.data.audit import audit
+from voxwise.datasets import medmnist
 
 SMALL = {"width": 0.125, "epochs": 2, "batch": 4}
 
@@ -72,9 +72,9 @@ def test_a_failed_download_says_where_to_put_the_file(server, tmp_path):
 
 def test_any_other_archive_is_taken_as_stored(tmp_path):
     arrays = write_archive(tmp_path / "vesselmnist3d.npz")
-    checked = audit(medmnist.read_cohort(tmp_path / "vesselmnist3d.npz"), Recipe(), tmp_path)
+    checked = read_for_training(medmnist.read_cohort(tmp_path / "vesselmnist3d.npz"), Recipe(), tmp_path)
     assert checked.classes == ("0", "1")
-    assert np.array_equal(checked.crops.voxels[checked.rows[8:16], 0], arrays["val_images"])
+    assert np.array_equal(checked.crops.voxels[8:16, 0], arrays["val_images"])
 
 
 @pytest.mark.parametrize(
@@ -95,11 +95,3 @@ def test_an_archive_of_another_form_is_refused(tmp_path, arrays, cause):
 def test_an_official_file_is_known_by_its_checksum(shared):
     cohort = medmnist.read_cohort(shared / "medmnist/vesselmnist3d.npz")
     assert (cohort.classes, len(cohort.cases)) == (("vessel", "aneurysm"), 1908)
-
-
-@pytest.mark.parametrize(("levels", "side"), [(2, 32), (3, 40)])
-def test_only_silhouettes_are_coarsened_to_32_voxels(tmp_path, levels, side):
-    images = np.random.default_rng(0).integers(levels, size=(4, 40, 40, 40), dtype=np.uint8)
-    np.savez(tmp_path / "a.npz", train_images=images, train_labels=np.arange(4) % 2)
-    shape = audit(medmnist.read_cohort(tmp_path / "a.npz"), Recipe(), tmp_path).recipe.shape
-    assert shape[0] == shape[2] == pytest.approx(side, abs=1)

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from voxwise import InputError
+from voxwise.api.cohorts import open_cohort
 from voxwise.core.recipe import Columns, Preparation
-from voxwise.data.cohorts import open_cohort
 
 MASKS = [f"masks/{n}.nii.gz" for n in range(4)]
 

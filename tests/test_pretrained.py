@@ -6,18 +6,18 @@ import pytest
 import safetensors.torch
 import torch
 from phantoms import QUICK, write_cohort
+from plans import input_plan
 from torch.nn import functional as F
 
 import voxwise
 from voxwise import InputError
-from voxwise.core.recipe import Architecture, Preparation
-from voxwise.inference.member import Member
+from voxwise.core.recipe import Architecture
+from voxwise.training.network import FoldNetwork
 from voxwise.training.pretrained import Pretrained
 
 
 def started(source, model, shape, **options):
-    preparation = Preparation(phases=["a"], shape=shape, measurements="none")
-    member = Member(Architecture(model=model, **options), preparation, 2)
+    member = FoldNetwork(Architecture(model=model, **options), input_plan(shape=shape), 2)
     pretrained = Pretrained(str(source), model)
     pretrained.apply(member)
     return member.network.backbones[0].eval(), pretrained.weights
@@ -96,7 +96,7 @@ def test_a_saved_model_needs_its_pretrained_weights_no_more(tmp_path):
     shutil.rmtree(folder)
     model = voxwise.load(run)
     assert model.predict(table)["p_dark"].notna().all()
-    learned = model.ensemble.members[1].network.backbones[0].layers[3].layers[0].weight
+    learned = model.ensemble.networks()[1].network.backbones[0].layers[3].layers[0].weight
     assert torch.allclose(learned.sum(dim=2), kernel, atol=1e-5)
     assert (
         "secret" not in (run.path / "model/model.json").read_text() + (run.path / "report-shareable.html").read_text()
@@ -106,7 +106,7 @@ def test_a_saved_model_needs_its_pretrained_weights_no_more(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"model": "auto"}, "auto has no pretrained start"),
+        ({"model": "auto"}, "compact has no pretrained start"),
         ({"model": "resnet50"}, "do not fit this resnet50"),
         ({"model": "resnet18", "width": 0.5}, "--width must be 1"),
         ({"model": "dinov2"}, "do not fit this dinov2"),

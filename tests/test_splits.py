@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from voxwise import InputError
 from voxwise.core.cohort import Case, Source
-from voxwise.data.splits import make_splits, split_problems
+from voxwise.data.split_problems import split_problems
 from voxwise.identity.fingerprint import Fingerprint
 from voxwise.identity.patients import Identity, with_patients
+from voxwise.validation.splits import make_splits
 
 
 def case(name, patient="", label="a", **more):

@@ -7,14 +7,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from voxwise.core.predictions import Predictions, scored
+from voxwise.core.predictions import Predictions
 from voxwise.core.recipe import Decision
-from voxwise.evaluation import comparison
-from voxwise.evaluation.baseline import Baseline
-from voxwise.evaluation.calibration import Calibration
-from voxwise.evaluation.figures import net_benefit
-from voxwise.evaluation.metrics import bootstrap, score, weighted_metrics
-from voxwise.training.scoring import calibrate
+from voxwise.reporting.figures import net_benefit
+from voxwise.statistics import comparison
+from voxwise.statistics.baseline import Baseline
+from voxwise.statistics.metrics import bootstrap, score, weighted_metrics
+from voxwise.tasks.calibration import Calibration
+
+
+def scored(classes, probabilities, predicted):
+    table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes], dtype=float)
+    return table.assign(predicted=[classes[index] for index in predicted])
 
 
 def predictions(labels, probabilities, patients=None):
@@ -161,10 +165,10 @@ def test_net_benefit():
 
 
 def rare_class(count=4000, sharpness=1):
-    """Logits that are the true log odds, times `sharpness`, at 9:1."""
+    """Logits that are the true log odds at 9:1, with what each case adds to that times `sharpness`."""
     labels = (np.arange(count) % 10 == 0).astype(int)
-    odds = 1.5 * np.random.default_rng(0).normal(1.5 * labels) - 1.125 + np.log(1 / 9)
-    return np.stack([0 * odds, sharpness * odds], axis=1), labels
+    odds = 1.5 * np.random.default_rng(0).normal(1.5 * labels) - 1.125
+    return np.stack([0 * odds, sharpness * odds + np.log(1 / 9)], axis=1), labels
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -187,16 +191,6 @@ def test_operating_points_at_nine_to_one(rule, sensitivity):
     calibration = Calibration.fit(logits, labels, np.array([0.9, 0.1]), Decision(**rule))
     found = calibration.decide(calibration.probabilities(logits))[labels == 1].mean()
     assert found == pytest.approx(sensitivity, abs=0.001 if "sensitivity" in rule else 0.07)
-
-
-def test_no_cases_label_reaches_its_own_score():
-    (logits, labels), fold = rare_class(300), np.arange(300) // 75 - 1
-    split, rule = np.where(fold < 0, "test", "cv"), Decision(threshold="youden")
-    before = calibrate(logits, labels, split, fold, rule)[1]
-    for part in (-1, 1):
-        after = calibrate(logits, np.where(fold == part, 1 - labels, labels), split, fold, rule)[1]
-        assert all(np.array_equal(old[fold == part], new[fold == part]) for old, new in zip(before, after, strict=True))
-    assert not np.array_equal(before[0][fold == 0], after[0][fold == 0])
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from phantoms import QUICK, write_cohort
+from plans import input_plan, network_plan
 from scipy.linalg import polar
 
 import voxwise
@@ -33,7 +34,7 @@ def stepper(monkeypatch, network, precision=torch.float32, drawn=1.0, **settings
 
 def batch(count, side=8):
     voxels = torch.randn(count, 1, side, side, side, generator=torch.Generator().manual_seed(0))
-    return (voxels, torch.ones(count, 1, dtype=torch.bool), torch.zeros(count, 0)), torch.arange(count) % 2, None
+    return (voxels, torch.ones(count, 1, dtype=torch.bool)), torch.arange(count) % 2, None
 
 
 def vit():
@@ -75,20 +76,20 @@ def test_an_fp16_step_that_overflows_is_skipped_and_training_goes_on(monkeypatch
     step.scaler = torch.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-30)
     first = step(0.5, *batch(4))
     assert all(map(torch.equal, network.parameters(), before.parameters()))
-    assert min(step(0.5, *batch(4)) for _ in range(30)) < 0.9 * first
+    assert any(step(0.5, *batch(4)) < 0.9 * first for _ in range(30))
 
 
 def test_mixup_blends_only_the_phases_that_the_other_case_has():
     voxels = torch.tensor([[1.0, 2], [5, 7]])[..., None, None, None]
     present = torch.tensor([[True, True], [True, False]])
-    blended, kept, sizes = mixed((voxels, present, torch.tensor([[0.0], [4]])), 0.75)
-    assert (blended.flatten()[:3].tolist(), sizes.flatten().tolist()) == ([2, 2, 4], [1, 3])
+    blended, kept = mixed((voxels, present), 0.75)
+    assert blended.flatten()[:3].tolist() == [2, 2, 4]
     assert torch.equal(kept, present)
 
 
 def fold(labels, balance):
-    rows, crops = np.arange(len(labels)), Crops(*[np.zeros((len(labels), 0))] * 3)
-    return Fold(0, 0, Recipe(batch=10, balance=balance), crops, labels, 2, rows, rows[:0])
+    rows, crops = np.arange(len(labels)), Crops(*[np.zeros((len(labels), 0))] * 2)
+    return Fold(0, 0, network_plan(batch=10, balance=balance), input_plan(), crops, labels, 2, rows, rows[:0])
 
 
 def test_classes_are_drawn_in_proportion_to_a_power_of_their_size():
@@ -118,16 +119,16 @@ def test_compiling_is_chosen_only_where_it_pays(steps, may_compile, compiled_ste
 def test_the_expected_time_is_said_and_rehearsing_changes_no_result(tmp_path, monkeypatch, caplog):
     table = write_cohort(tmp_path)
     plain = voxwise.train(table, tmp_path / "plain", **QUICK)
-    monkeypatch.setattr(import_module("voxwise.api.train"), "_STEPS_WORTH_TIMING", 0)
+    monkeypatch.setattr(import_module("voxwise.experts.network"), "_STEPS_WORTH_TIMING", 0)
     with caplog.at_level("INFO", "voxwise"):
         assert voxwise.train(table, tmp_path / "timed", **QUICK).predictions.equals(plain.predictions)
     assert "Expected time: about 1 min." in caplog.text
 
 
 def test_crops_held_as_a_tensor_give_the_batches_that_mapped_ones_do(run):
-    member = voxwise.load(run, "cpu").ensemble.members[0]
+    member = voxwise.load(run, "cpu").ensemble.networks()[0]
     voxels = np.random.default_rng(0).normal(size=(5, 2, 4, 4, 4)).astype(np.float16)
-    rest, rows = (np.ones((5, 2), bool), np.ones((5, 10), np.float32)), np.array([3, 0, 3])
+    rest, rows = (np.ones((5, 2), bool),), np.array([3, 0, 3])
     mapped, held = (member.inputs(Crops(own, *rest).take(rows)) for own in (voxels, torch.tensor(voxels)))
     assert all(map(torch.equal, mapped, held))
 

@@ -3,7 +3,7 @@ import pytest
 
 import voxwise
 from voxwise.core.crops import Crops
-from voxwise.data.symmetry import Symmetry, find_symmetry
+from voxwise.training.symmetry import Symmetry, find_symmetry
 
 COUNT = 80
 LABELS = np.arange(COUNT) % 2
@@ -33,22 +33,29 @@ def by_side(label, random):
 
 def found(voxels, labels=LABELS):
     rows = np.arange(len(labels))
-    return find_symmetry(Crops(voxels[:, None], np.ones((len(rows), 1), bool), np.zeros((len(rows), 0))), rows, labels)
+    return find_symmetry(Crops(voxels[:, None], np.ones((len(rows), 1), bool)), rows, labels)
 
 
 @pytest.mark.parametrize(
     ("draw", "expected"),
     [
         (by_size, Symmetry("dhw", True, True)),
-        (by_side, Symmetry("dh")),
+        (by_side, Symmetry()),
+        (lambda label, random: (by_side(label, random)[0], 2 + 2 * label), Symmetry("dh")),
         (lambda label, random: anywhere(random, [(2, 10, 2), (2, 2, 10)][label]), Symmetry("dhw")),
         (lambda label, random: anywhere(random, [(10, 2, 2), (2, 6, 6)][label]), Symmetry("dhw", True)),
         (lambda label, random: ([0, 1, random.integers(14 - label)], 3 + label), Symmetry("w")),
     ],
-    ids=["size", "side", "direction in plane", "direction along the body", "a shared pose"],
+    ids=["size", "side", "side and size", "direction in plane", "direction along the body", "a shared pose"],
 )
 def test_only_changes_that_go_unnoticed_are_kept(draw, expected):
     assert found(scans(draw)) == expected
+
+
+def test_a_faint_finding_among_clutter_gives_no_evidence_for_any_flip():
+    clutter = scans(lambda label, random: anywhere(random, [4] * 3))
+    faint = scans(by_side) - scans(lambda label, random: (by_side(label, random)[0], 0))
+    assert found(3 * clutter + 0.3 * faint) == Symmetry()
 
 
 def test_too_few_cases_show_nothing():
@@ -59,8 +66,8 @@ def test_whole_scans_whose_class_is_a_side_are_never_mirrored_across_it(tmp_path
     np.savez(tmp_path / "a.npz", train_images=scans(by_side), train_labels=LABELS)
     settings = {"width": 0.25, "epochs": 1, "folds": 2}
     run = voxwise.train(tmp_path / "a.npz", tmp_path / "run", **settings)
-    assert (run.recipe.mirrored, run.recipe.turns) == ("dh", False)
-    assert [member.mirrors for member in voxwise.load(run).ensemble.members] == ["dh", "dh"]
+    assert (run.recipe.mirrored, run.recipe.turns) == ("", False)
+    assert [member.mirrors for member in voxwise.load(run).ensemble.networks()] == ["", ""]
     again = voxwise.train(tmp_path / "a.npz", tmp_path / "again", recipe=run.path / "recipe.toml")
     assert again.predictions.equals(run.predictions)
 

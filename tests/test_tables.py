@@ -13,8 +13,8 @@ from voxwise import InputError
 from voxwise.core import limits
 from voxwise.core.cohort import Point
 from voxwise.core.files import file_name
+from voxwise.core.labels import label_key
 from voxwise.core.recipe import Columns
-from voxwise.io.labels import label_key
 from voxwise.io.table import read_table
 from voxwise.io.text import read_csv, write_csv
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -11,13 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from phantoms import QUICK, dicom_slices, distance, edited, phantom, save, save_dicom, write_cohort
+from phantoms import QUICK, auc_of, dicom_slices, distance, edited, phantom, save, save_dicom, write_cohort
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 import voxwise
 from voxwise import InputError
 from voxwise.cli.main import run as command
-from voxwise.inference.ensemble import Ensemble
 from voxwise.io.text import read_csv
 
 FLAGS = ["--width", "0.25", "--epochs", "1", "--folds", "2", "--shape", "12", "12", "12", "--no-align"]
@@ -47,7 +47,7 @@ def test_a_run_learns_and_its_metrics_come_from_its_predictions(run):
     assert (len(table), set(table["split"]), set(table["fold"])) == (30, {"cv"}, {0, 1})
     assert run.metrics["cv"]["auc"]["value"] == pytest.approx(roc_auc_score(table["label"], table["p_dark"]))
     assert run.metrics["cv"]["accuracy"]["value"] == pytest.approx(accuracy_score(table["label"], table["predicted"]))
-    assert run.metrics["cv"]["auc"]["value"] > 0.95
+    assert min(auc_of(run), auc_of(run, "network"), auc_of(run, "measurements")) > 0.95
 
 
 def test_labels_that_mean_nothing_score_at_chance(tmp_path):
@@ -102,24 +102,14 @@ def test_test_rows_influence_nothing(small, tmp_path):
 
 def test_settings_configure_themselves(run, small, tmp_path):
     recipe = run.recipe
-    assert (recipe.modality, recipe.intensity, recipe.measurements, recipe.flips) == (
-        "ct",
-        "cohort",
-        "contents",
-        True,
-    )
+    assert (recipe.modality, recipe.intensity, recipe.crop, recipe.flips) == (["ct"], "cohort", "fitted", True)
+    assert (recipe.model, recipe.measurements, recipe.encoder) == ("compact", "radiomics", "none")
     for path in small.parent.glob("*-[el]*.nii.gz"):
         save(path, voxwise.read_scan(path).array + 500)
     whole = voxwise.train(
         edited(small, small, lambda rows: rows.drop(columns="mask")), tmp_path / "run", width=0.25, epochs=1
     ).recipe
-    assert (whole.modality, whole.intensity, whole.measurements, whole.flips, whole.turns) == (
-        "mr",
-        "zscore",
-        "none",
-        False,
-        False,
-    )
+    assert (whole.modality, whole.intensity, whole.flips, whole.turns) == (["other"], "cohort", False, False)
     assert (whole.shape, whole.spacing, whole.folds) == ((14, 20, 24), (2.5, 2, 1.5), 5)
 
 
@@ -146,7 +136,9 @@ def test_blank_phases_train_and_predict(small, tmp_path):
 
 @pytest.mark.parametrize("cccl", ["pretrain", "joint"])
 def test_cccl_changes_what_any_backbone_learns(small, tmp_path, cccl):
-    plain, contrastive = (voxwise.train(small, tmp_path / mode, **QUICK, cccl=mode) for mode in ("off", cccl))
+    plain, contrastive = (
+        voxwise.train(small, tmp_path / mode, **QUICK, cccl=mode, measurements="none") for mode in ("off", cccl)
+    )
     assert not np.allclose(plain.predictions["p_dark"], contrastive.predictions["p_dark"])
     assert "class-consistent contrastive" in contrastive.report.read_text()
 
@@ -265,8 +257,9 @@ def test_predict_flags_unusual_cases_and_still_scores_them(run, small, tmp_path)
 
     model, alone = voxwise.load(run), []
     both = model.predict(small)
-    for member in model.ensemble.members:
-        alone.append(type(model)(Ensemble(model.ensemble.card, [member]), run.path).predict(small)["p_dark"])
+    for fold in range(2):
+        experts = {name: model.ensemble.of_fold(name, fold) for name in model.ensemble.experts}
+        alone.append(type(model)(replace(model.ensemble, experts=experts), run.path).predict(small)["p_dark"])
     assert np.allclose(both["disagreement"], np.std(alone, axis=0))
 
 
@@ -300,7 +293,7 @@ def test_three_phases_initialise_eight(tmp_path, caplog):
     with caplog.at_level("INFO", "voxwise"):
         target = voxwise.train(eight, tmp_path / "target", init=source, **settings, learning_rate=1e-12, seed=5)
     assert "Backbone: kept; phase merging: new; neck:" in caplog.text
-    old, new = (Ensemble.load(run, torch.device("cpu")).members[0].network.backbones for run in (source, target))
+    old, new = (voxwise.load(run, "cpu").ensemble.networks()[0].network.backbones for run in (source, target))
     assert all(torch.allclose(a, b, atol=1e-8) for a, b in zip(old.parameters(), new.parameters(), strict=True))
     with pytest.raises(InputError, match="has learned from this scan"):
         voxwise.train(three, tmp_path / "leak", init=target, folds=2)
@@ -324,7 +317,7 @@ def test_help_does_not_import_torch():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_cuda_trains_and_agrees_with_the_cpu(cohort, tmp_path):
     run = voxwise.train(cohort, tmp_path / "run", **QUICK | {"epochs": 14}, device="cuda")
-    assert run.metrics["cv"]["auc"]["value"] > 0.95
+    assert auc_of(run, "network") > 0.95
     assert np.allclose(*(voxwise.load(run, device).predict(cohort)["p_dark"] for device in ("cpu", "cuda")), atol=5e-3)
 
 
@@ -336,4 +329,8 @@ def test_real_prostate_findings_work_through_templates(shared, tmp_path):
     run = voxwise.train(
         shared / "prostatex/findings.csv", tmp_path / "run", **QUICK | options | {"model": "sdr-former"}
     )
-    assert (len(run.predictions), run.recipe.modality, run.recipe.positive) == (6, "mr", "TRUE")
+    assert (len(run.predictions), run.recipe.modality, run.recipe.positive) == (
+        6,
+        ["t2w=mr", "adc=adc", "hbv=mr", "ktrans=other"],
+        "TRUE",
+    )

@@ -12,6 +12,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "api.export",
     "explain": "api.explain",
+    "features": "api.features",
     "import_dicom": "api.importing",
     "import_lidc": "api.importing",
     "import_lld_mmri": "api.importing",

@@ -8,25 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.api import clinical
+from voxwise.api.cohorts import cache_for, open_cohort, read_for_training
 from voxwise.api.outputs import reading, renewed
 from voxwise.api.results import cohort_table
 from voxwise.core.cohort import Case
 from voxwise.core.errors import InputError, Problem, by_cause
 from voxwise.core.grid import Grid
-from voxwise.core.recipe import Preparation, Recipe
+from voxwise.core.plan import InputPlan
+from voxwise.core.recipe import Recipe
 from voxwise.core.sampling import resample
-from voxwise.data.audit import Audit, audit, describe
-from voxwise.data.cache import Cache, cache_folder
-from voxwise.data.cohorts import open_cohort
+from voxwise.data.audit import Audit
+from voxwise.data.cache import Cache
 from voxwise.data.confounds import warnings_about
 from voxwise.data.files import Files
-from voxwise.data.prepare import cut
-from voxwise.data.splits import DEFAULT_FOLDS, make_splits
+from voxwise.data.prepare import prepare
 from voxwise.data.workers import each_case
-from voxwise.evaluation.pages import write_page
-from voxwise.evaluation.pictures import Picture, axial_views, grey_window, seen, shaded
-from voxwise.evaluation.report import cohort_counts
 from voxwise.io.text import write_csv
+from voxwise.planning.inputs import describe
+from voxwise.reporting.pages import write_page
+from voxwise.reporting.pictures import Picture, axial_views, grey_window, seen, shaded
+from voxwise.reporting.run_report import cohort_counts
+from voxwise.validation.splits import DEFAULT_FOLDS, make_splits
 
 _OVERVIEW_PIXELS = 128
 
@@ -50,20 +53,22 @@ def check(
     **settings: Any,
 ) -> Check:
     """Runs training's own audit, and writes `check.html` and `check-problems.csv` to `out`."""
-    chosen, out, folder = Recipe.read(recipe, **settings), Path(out), cache_folder(cache)
+    chosen, out = Recipe.read(recipe, **settings), Path(out)
     cohort = open_cohort(data, chosen, chosen, cache=cache)
     with renewed(out, ["check.html", "check-problems.csv"], reading(recipe, cohorts=[cohort]), overwrite):
-        return _write(audit(cohort, chosen, folder), out, folder)
+        return _write(read_for_training(cohort, chosen, cache), chosen, out, cache_for(cohort, cache))
 
 
-def _write(checked: Audit, out: Path, folder: Path) -> Check:
-    chosen, findings = checked.recipe, by_cause(checked.problems)
+def _write(checked: Audit, chosen: Recipe, out: Path, cache: Cache) -> Check:
+    findings = by_cause(checked.problems)
     rows = [asdict(problem) for problem in sorted(checked.problems, key=lambda problem: problem.row)]
     warnings = list(map(str, warnings_about(checked)))
+    clinical.cells_of(checked.cases, chosen)  # a mistyped column is a mistake in the command, not in the table
     try:
         if checked.cases or not rows:
-            checked.require_classes()
+            checked.require_classes(all_named=bool(chosen.classes))
             make_splits(checked.cases, checked.classes, chosen.folds, chosen.split_seed)
+            warnings += map(str, clinical.for_training(checked.cases, chosen).cautions)
     except InputError as error:
         # With so few patients, the user is trying out their files and is not about to train.
         if 0 < len({case.patient for case in checked.cases}) < DEFAULT_FOLDS:
@@ -77,15 +82,15 @@ def _write(checked: Audit, out: Path, folder: Path) -> Check:
         f"{len(problems) or 'no'} problem{' was' if len(problems) == 1 else 's were'} found."
     )
 
-    job = partial(_pictures, settings=checked.recipe.part(Preparation))
-    drawn = each_case(checked.cases, job, Cache(None if checked.cohort.arrays else folder), "Drawing crops")
+    job = partial(_pictures, plan=checked.plan.model_copy(update={"radiomics": False}))
+    drawn = each_case(checked.cases, job, cache, "Drawing crops")
     pictures = {case.name: result for case, result in drawn if not isinstance(result, Problem)}
     write_csv(problems, out / "check-problems.csv")
     write_page(
         out / "check.html",
         "check",
         headline=summary,
-        plan=describe(checked.recipe) if checked.cases else "",
+        plan=describe(checked.plan) if checked.cases else "",
         problems=findings,
         warnings=warnings,
         cohort=cohort_counts(cohort_table(checked), checked.classes),
@@ -100,11 +105,11 @@ def _write(checked: Audit, out: Path, folder: Path) -> Check:
 
 
 def _sizes(checked: Audit) -> pd.DataFrame:
-    surveys = [checked.surveys[case.name] for case in checked.cases]
-    measures = {"Lesion diameter": [item.diameter for item in surveys if item.diameter]}
+    geometry = [checked.geometry[case.name] for case in checked.cases]
+    measures = {"Lesion diameter": [item.diameter for item in geometry if item.diameter]}
     for axis, name in enumerate(("head to foot", "front to back", "left to right")):
-        measures[f"Voxel spacing, {name}"] = [item.spacing[axis] for item in surveys]
-        measures[f"Scan size, {name}"] = [item.extent[axis] for item in surveys]
+        measures[f"Voxel spacing, {name}"] = [item.spacing[axis] for item in geometry]
+        measures[f"Scan size, {name}"] = [item.extent[axis] for item in geometry]
     rows = [
         [name, *(f"{value:.3g}" for value in np.percentile(values, [0, 5, 50, 95, 100]))]
         for name, values in sorted(measures.items())
@@ -113,14 +118,14 @@ def _sizes(checked: Audit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["In mm", "Least", "5%", "Median", "95%", "Most"])
 
 
-def _pictures(case: Case, files: Files, settings: Preparation) -> list[Picture]:
-    item = cut(case, files, settings)
-    crops, spacing = item.tensor(settings), settings.spacing or (4, 1, 1)
-    outlines = {phase: seen(outline, settings) for phase, outline in item.outlines.items()}
+def _pictures(case: Case, files: Files, plan: InputPlan) -> list[Picture]:
+    prepared = prepare(case, files, plan)
+    crops, spacing = prepared.crops, plan.spacing
+    outlines = {phase: seen(outline, plan) for phase, outline in prepared.raw.outlines.items()}
     first = next(iter(outlines))
-    volume = seen(crops.voxels[0][crops.present[0]][0], settings)
+    volume = seen(crops.voxels[0][crops.present[0]][0], plan)
     depth, row = volume.shape[0] // 2, volume.shape[1] // 2
-    pictures = [replace(view, outline=outlines[phase][depth]) for phase, view in axial_views(crops, settings).items()]
+    pictures = [replace(view, outline=outlines[phase][depth]) for phase, view in axial_views(crops, plan).items()]
     coronal = shaded(volume[::-1, row], grey_window(volume))
     pictures.append(Picture("coronal", coronal, spacing[0] / spacing[2], outlines[first][::-1, row]))
     return pictures + (_points_on_slices(case, files) if case.region_kind == "point" else [])

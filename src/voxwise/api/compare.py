@@ -10,12 +10,12 @@ from voxwise.core.errors import InputError, some
 from voxwise.core.files import write_text
 from voxwise.core.predictions import Predictions
 from voxwise.core.progress import say
-from voxwise.evaluation.comparison import compare_pairs, p_text, paired
-from voxwise.evaluation.figures import roc_of_models
-from voxwise.evaluation.metrics import SPLIT_NAMES, Estimate, score, with_interval
-from voxwise.evaluation.pages import write_page
 from voxwise.io.run import Run
 from voxwise.io.text import write_csv
+from voxwise.reporting.figures import roc_of_models
+from voxwise.reporting.pages import write_page
+from voxwise.statistics.comparison import compare_pairs, p_text, paired
+from voxwise.statistics.metrics import SPLIT_NAMES, Estimate, score, with_interval
 
 
 def compare(runs: Sequence[str | Path], out: str | Path, *, overwrite: bool = False) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from voxwise.api.outputs import reading, renewed
 from voxwise.api.train import train
 from voxwise.core.errors import InputError
 from voxwise.core.progress import say
-from voxwise.data.synthetic import file_list, write_cohort
+from voxwise.datasets.synthetic import file_list, write_cohort
 from voxwise.io.run import Run, is_run
 
 

@@ -10,30 +10,31 @@ import pandas as pd
 from voxwise.api.outputs import check_outputs, reading
 from voxwise.api.predict import Model, load
 from voxwise.core.cohort import Case, Source
-from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.files import file_name, file_names
 from voxwise.core.grid import Grid, as_shape
-from voxwise.core.recipe import Columns, Preparation
+from voxwise.core.labels import label_key
+from voxwise.core.plan import InputPlan
+from voxwise.core.recipe import Columns
 from voxwise.core.sampling import paint
 from voxwise.core.scan import Scan
-from voxwise.data.prepare import Cut
-from voxwise.evaluation.pictures import Picture, axial_views, telling_slice, write_sheet
-from voxwise.inference.gradcam import Evidence, grad_cam, logits_without_each_phase
-from voxwise.io.labels import label_key
+from voxwise.data.prepare import Prepared
+from voxwise.explanations.gradcam import Evidence, grad_cam
+from voxwise.explanations.phases import apsm_weights, probabilities_without_each_phase
+from voxwise.identity.overlap import NO_FOLD
 from voxwise.io.nifti import write_nifti
 from voxwise.io.scans import open_scan
 from voxwise.io.text import write_csv
+from voxwise.reporting.pictures import Picture, axial_views, telling_slice, write_sheet
 
 _TABLE = "explanations.csv"
 
 
 @dataclass(frozen=True)
 class _Explained:
-    settings: Preparation
-    cut: Cut
-    crops: Crops
-    evidence: Evidence
+    plan: InputPlan
+    case: Prepared
+    evidence: Evidence | None  # None for a model with no network
     row: dict[str, Any]
 
 
@@ -51,7 +52,8 @@ def explain(
     """Writes `out/<case>/<phase>.nii.gz`, `out/<case>/heat-map.png` and `out/explanations.csv`, which it returns.
 
     High values are evidence for the predicted class, or for the class `target`. A training case is explained by
-    the fold that held it out. `against` is a second run, whose maps for the same class are set beside these.
+    the fold that held it out. Heat maps are the network's, so a model without one gets the rest.
+    `against` is a second run, whose maps for the same class are set beside these.
     """
     model, out, options = load(run, device), Path(out), Columns.checked(**columns)
     rival = load(against, device) if against else None
@@ -59,6 +61,8 @@ def explain(
         raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
     if rival and set(rival.classes) != set(model.classes):
         raise InputError(f"{against} has other classes ({some(rival.classes)}), so its maps cannot be compared.")
+    if rival and not (model.ensemble.networks() and rival.ensemble.networks()):
+        raise InputError("--against compares heat maps, so both models need a network.")
     cohort = model.cohort(data, options)
     theirs = rival.cohort(data, options) if rival else cohort
     folders = {case: out / name for case, name in file_names((case.name for case in cohort.cases), [_TABLE]).items()}
@@ -72,22 +76,17 @@ def explain(
 
     failed: list[Problem] = list(cohort.problems)
     rows = []
-    for case, cut, crops in model.prepared(cohort, failed):
-        folder, own = folders[case.name], _explain(model, cut, crops, target)
+    for case, prepared in model.prepared(cohort, failed):
+        folder, own = folders[case.name], _explain(model, case, prepared, options, target)
+        depth = telling_slice(own.evidence.heat, own.plan) if own.evidence else own.plan.shape[0] // 2
+        sheet = {"Scan": _captioned(own, axial_views(prepared.crops, own.plan, depth), plain=bool(own.evidence))}
         _write_maps(folder, case, own)
-        depth = telling_slice(own.evidence.heat, own.settings)
-        sheet = {"Scan": list(axial_views(crops, own.settings, depth).values())} | _heat_rows(
-            Path(run).resolve().name, own, depth
-        )
+        sheet |= _heat_rows(Path(run).resolve().name, own, depth)
         if rival and case.name in their_cases:
-            for their_case, their_cut, their_crops in rival.prepared(
-                replace(theirs, cases=(their_cases[case.name],)), failed
-            ):
-                other = _explain(rival, their_cut, their_crops, own.row["explained"])
+            for their_case, theirs_prepared in rival.prepared(replace(theirs, cases=(their_cases[case.name],)), failed):
+                other = _explain(rival, their_case, theirs_prepared, options, own.row["explained"])
                 _write_maps(folder / "against", their_case, other)
-                sheet |= _heat_rows(
-                    f"against: {Path(str(against)).resolve().name}", other, _same_slice(own, depth, other)
-                )
+                sheet |= _heat_rows(f"against: {rival.path.name}", other, _same_slice(own, depth, other))
         title = f"{case.name}: evidence for {own.row['explained']} (p = {own.row['p_' + own.row['explained']]:.2f})"
         write_sheet(folder / "heat-map.png", title, sheet)
         rows.append({"row": case.row, "case": case.name, **own.row, "error": ""})
@@ -101,45 +100,51 @@ def explain(
 
 def _files(folder: Path, case: Case, model: Model) -> list[Path]:
     """All that may be written for one case."""
-    places = [folder, *(folder / "branches" / name for name in model.ensemble.members[0].network.streams)]
+    streams = [name for network in model.ensemble.networks()[:1] for name in network.network.streams]
+    places = [folder, *(folder / "branches" / name for name in streams)] if streams else []
     return [
         folder / "heat-map.png",
         *(place / f"{file_name(phase)}.nii.gz" for place in places for phase in case.images),
     ]
 
 
-def _explain(model: Model, cut: Cut, crops: Crops, target: str | None) -> _Explained:
-    ensemble, card = model.ensemble, model.ensemble.card
-    members = ensemble.held_out(ensemble.scans.folds_of([cut.identity])[0])
-    probabilities = card.calibration.probabilities(logits_without_each_phase(members, crops))
-    predicted = int(card.calibration.decide(probabilities[:1])[0])
+def _explain(model: Model, case: Case, prepared: Prepared, options: Columns, target: str | None) -> _Explained:
+    ensemble, card, (inputs, (doubts,)) = model.ensemble, model.ensemble.card, model.inputs([(case, prepared)], options)
+    fold = min(ensemble.scans.folds_of([prepared.identity])[0] - {NO_FOLD}, default=None)
+    probabilities = probabilities_without_each_phase(ensemble, inputs, fold)
+    predicted = int(card.blend.calibration.decide(probabilities[:1])[0])
     index = predicted if target is None else list(map(label_key, model.classes)).index(label_key(target))
-    fold = ensemble.members.index(members[0]) // card.repeats
     row: dict[str, Any] = {
         "predicted": model.classes[predicted],
         "explained": model.classes[index],
-        "by": "all folds" if members == ensemble.members else f"fold {fold}",
+        "by": "all folds" if fold is None else f"fold {card.fold_names[fold] if card.fold_names else fold}",
     }
     row |= {f"p_{name}": value for name, value in zip(model.classes, probabilities[0], strict=True)}
-    weights = [own for member in members if (own := member.phase_weights(crops)) is not None]
+    weights = apsm_weights(ensemble, inputs, fold)
     for at, phase in enumerate(model.phases if len(model.phases) > 1 else ()):
         row[f"change_without_{phase}"] = probabilities[1 + at, index] - probabilities[0, index]
-        row |= {f"weight_{phase}": np.mean(weights, axis=0)[at]} if weights else {}
-    return _Explained(card.preparation, cut, crops, grad_cam(members, crops, index), row)
+        row |= {} if weights is None else {f"weight_{phase}": weights[at]}
+    row["unusual"] = doubts
+    networks = ensemble.networks(fold)
+    return _Explained(card.inputs, prepared, grad_cam(networks, prepared.crops, index) if networks else None, row)
 
 
 def _input_grid(item: _Explained, phase: str) -> Grid:
     """Where the network's input lies in that phase's own millimetres."""
-    stored, shape = np.array(item.settings.crop_shape), np.array(item.settings.shape)
-    return Grid(as_shape(stored), np.array(item.cut.facts.phases[phase].affine)).window((stored - shape) // 2, shape)
+    stored, shape = np.array(item.plan.crop_shape), np.array(item.plan.shape)
+    return Grid(as_shape(stored), np.array(item.case.raw.facts.phases[phase].affine)).window(
+        (stored - shape) // 2, shape
+    )
 
 
 def _write_maps(folder: Path, case: Case, item: _Explained) -> None:
+    if item.evidence is None:
+        return
     maps = {folder: item.evidence.heat}
     if len(item.evidence.branches) > 1:
         maps |= {folder / "branches" / name: heat for name, heat in item.evidence.branches.items()}
     for phase, source in case.images.items():
-        index, grid = (item.settings.phases or []).index(phase), open_scan(source).grid
+        index, grid = item.plan.phase_names.index(phase), open_scan(source).grid
         # A viewer places the scan by its own header, whatever spacing the table states.
         in_header = Source(source.path, tuple(pair for pair in source.selectors if pair[0] != "spacing"))
         header_affine, crop_affine = open_scan(in_header).affine, _input_grid(item, phase).affine
@@ -149,26 +154,31 @@ def _write_maps(folder: Path, case: Case, item: _Explained) -> None:
 
 
 def _same_slice(own: _Explained, depth: int, other: _Explained) -> int:
-    grid, theirs = (_input_grid(item, next(iter(item.cut.voxels))) for item in (own, other))
+    grid, theirs = (_input_grid(item, next(iter(item.case.raw.voxels))) for item in (own, other))
     point = grid.to_world((depth, grid.shape[1] / 2, grid.shape[2] / 2))
     return int(np.clip(round(theirs.to_index(point)[0]), 0, theirs.shape[0] - 1))
 
 
 def _heat_rows(name: str, item: _Explained, depth: int) -> dict[str, list[Picture]]:
-    """The summed map, captioned with each phase's weight and effect, then each branch's."""
-
-    def caption(phase: str) -> str:
-        weight, change = (item.row.get(f"{column}_{phase}", np.nan) for column in ("weight", "change_without"))
-        lines = [
-            f"APSM weight {weight:.2f}" * (not np.isnan(weight)),
-            f"without it, p {change:+.2f}" * (not np.isnan(change)),
-        ]
-        return "\n".join(filter(None, lines))
-
-    views = axial_views(item.crops, item.settings, depth, item.evidence.heat)
-    rows = {name: [replace(picture, caption=caption(phase) or picture.caption) for phase, picture in views.items()]}
-    for branch, heat in item.evidence.branches.items() if len(item.evidence.branches) > 1 else ():
-        rows[f"{name}\n{branch}"] = list(
-            axial_views(item.crops, item.settings, depth, heat / max(heat.max(), 1e-30)).values()
-        )
+    """The summed map, then each branch's."""
+    if item.evidence is None:
+        return {}
+    crops, branches = item.case.crops, item.evidence.branches
+    rows = {name: _captioned(item, axial_views(crops, item.plan, depth, item.evidence.heat))}
+    for branch, heat in branches.items() if len(branches) > 1 else ():
+        rows[f"{name}\n{branch}"] = list(axial_views(crops, item.plan, depth, heat / max(heat.max(), 1e-30)).values())
     return rows
+
+
+def _captioned(item: _Explained, views: dict[str, Picture], plain: bool = False) -> list[Picture]:
+    """Unless `plain`, each phase's picture says its weight and its effect."""
+    pictures = []
+    for phase, picture in views.items():
+        weight, change = (item.row.get(f"{column}_{phase}", np.nan) for column in ("weight", "change_without"))
+        lines = [picture.caption]
+        if not plain and not np.isnan(weight):
+            lines.append(f"APSM weight {weight:.2f}")
+        if not plain and not np.isnan(change):
+            lines.append(f"without it, p {change:+.2f}")
+        pictures.append(replace(picture, caption="\n".join(lines)))
+    return pictures

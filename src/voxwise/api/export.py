@@ -6,29 +6,17 @@ import torch
 
 from voxwise.api.outputs import check_outputs, reading
 from voxwise.core.files import atomic
-from voxwise.core.recipe import Recipe
-from voxwise.evaluation import methods
-from voxwise.inference.ensemble import Ensemble
-from voxwise.inference.export import write_onnx
+from voxwise.experts.contract import CLINICAL, MEASUREMENTS
+from voxwise.experts.export import table_columns, takes_voxels, write_onnx
+from voxwise.experts.storage import load_model
 from voxwise.io.run import write_json
+from voxwise.reporting import methods
 
 _VOXELS = {
-    "cohort": "as stored (for CT: HU, at least -1024), with NaN outside the scan; the graph scales them",
+    "cohort": "as stored (for CT: HU, at least -1024), over the phase's `unit`, with NaN outside the scan",
     "zscore": "less the crop's mean, over its standard deviation, within -10 to 10, with 0 outside the scan",
     "minmax": "scaled from 0 to 1 in each crop",
     "fixed": "less intensity_scale[0], over intensity_scale[1]",
-}
-_EDGES = "log(1 + x) of the bounding box's edges in mm, shortest first"
-_SIZES = f"{_EDGES}, then of the mask's volume in cubic mm"
-_MEASUREMENTS = {
-    "box": _EDGES,
-    "mask": _SIZES,
-    "contents": f"{_SIZES}; then, for each phase, the mean, standard deviation and maximum of the crop in the mask",
-    "thickness": (
-        "for each phase, with its crop scaled from 0 to 1 and over the voxels above 0.5: the mean, standard deviation "
-        "and maximum of their distance in mm to the nearest other voxel, then of the scaled crop under a Gaussian "
-        "blur of 1 voxel, then of 2"
-    ),
 }
 
 
@@ -40,30 +28,39 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
     out = Path(out)
     description = out.with_name(f"{out.name}.json")
     check_outputs([out, description], reading(runs=[run]), overwrite)
-    model = Ensemble.load(run, torch.device("cpu"))
+    model = load_model(run, torch.device("cpu"))
     with atomic(out) as scratch:
         difference = write_onnx(model, scratch)
 
-    card, settings = model.card, model.card.preparation
-    inputs = {
-        "voxels": (
+    card, columns, inputs = model.card, table_columns(model), {}
+    if takes_voxels(model):
+        scales = "; ".join(f"{phase.name}: {_VOXELS[phase.intensity]}" for phase in card.inputs.phases)
+        inputs["voxels"] = (
             "float32 (batch, phase, D, H, W): the central `shape` of each crop, with the axes running to the "
-            f"patient's head, back and left. Values are {_VOXELS[str(settings.intensity)]}."
-        ),
-        "present": "bool (batch, phase): false for a phase that was not acquired.",
+            f"patient's head, back and left. Values by phase are {scales}."
+        )
+        inputs["present"] = "bool (batch, phase): false for a phase that was not acquired."
+    sources = {
+        MEASUREMENTS: "as `voxwise features` gives them"
+        if card.inputs.radiomics
+        else "as voxwise 0.2.0 described them",
+        CLINICAL: "coded as `clinical` says; a name such as sex=F is 1 for that category and 0 for any other",
     }
-    if settings.measurements != "none":
-        count = model.members[0].sizes.shape[1]
-        inputs["measurements"] = f"float32 (batch, {count}): {_MEASUREMENTS[str(settings.measurements)]}."
+    for name, names in columns.items():
+        inputs[name] = f"float32 (batch, {len(names)}): `columns`, {sources[name]}. NaN stands for a missing value."
+    calibration = card.blend.calibration
     write_json(
         description,
         {
             "inputs": inputs,
-            "output": "probabilities, float32 (batch, class). Of two, the second is predicted above `threshold`.",
+            "output": f"probabilities, float32 (batch, class). {calibration.in_words(card.classes)}",
             "classes": card.classes,
-            "threshold": card.calibration.threshold,
-            "preprocessing": methods.preparation(Recipe.checked(**settings.model_dump())),
-            "settings": settings.model_dump(),
+            "threshold": calibration.threshold,
+            "prevalence": calibration.prevalence,
+            "preprocessing": methods.preparation(card.inputs, aligned=False),
+            "settings": card.inputs.model_dump(),
+            "clinical": card.clinical.model_dump() if card.clinical else None,
+            "columns": columns,
         },
     )
     return difference

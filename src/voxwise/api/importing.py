@@ -12,7 +12,8 @@ from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
-from voxwise.io.importers import label_sheet, lidc, lld_mmri, pacs
+from voxwise.datasets import lidc, lld_mmri
+from voxwise.io.importers import label_sheet, pacs
 from voxwise.io.importers.rows import Row
 from voxwise.io.listing import files_in
 from voxwise.io.roles import by_phase

@@ -1,7 +1,7 @@
 """A trained model on new cases."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.api import clinical
+from voxwise.api.cohorts import open_cohort
 from voxwise.api.learned import learned_by
 from voxwise.api.outputs import reading, renewed
 from voxwise.core.cohort import Case, Cohort
-from voxwise.core.crops import Crops
+from voxwise.core.crops import Crops, Inputs
 from voxwise.core.errors import InputError, Problem
-from voxwise.core.recipe import Columns, Preparation
+from voxwise.core.recipe import Columns
 from voxwise.data.cache import Cache
-from voxwise.data.cohorts import open_cohort
-from voxwise.data.files import Files
-from voxwise.data.prepare import Cut, cut
+from voxwise.data.prepare import Prepared, prepare
 from voxwise.data.workers import each_case
-from voxwise.inference.device import choose_device
-from voxwise.inference.ensemble import Ensemble
-from voxwise.io.submissions import check_lld_mmri_classes, write_lld_mmri_submission
+from voxwise.datasets.submissions import check_lld_mmri_classes, write_lld_mmri_submission
+from voxwise.experts.model import Ensemble
+from voxwise.experts.storage import load_model
 from voxwise.io.text import write_csv
+from voxwise.nets.device import choose_device
 
 _CASES_AT_ONCE = 16
 
@@ -34,72 +35,76 @@ class Model:
     def __init__(self, ensemble: Ensemble, path: Path) -> None:
         self.ensemble, self.path = ensemble, path
         self.classes = ensemble.card.classes
-        self.phases = tuple(ensemble.card.preparation.phases or ())
+        self.phases = tuple(ensemble.card.inputs.phase_names)
 
     def predict(self, data: str | Path | None = None, **columns: Any) -> pd.DataFrame:
         """`case, predicted, p_<class>..., error, unusual, disagreement, learned_from` for each row of `data`.
 
         `columns` are the fields of `Columns`; without `data`, `image=...` gives one case. A row that cannot be read
-        has an `error` and no probabilities. `unusual` says how a case is unlike the training cases. `disagreement`
-        is the standard deviation of the networks' probabilities for the predicted class. `learned_from` is `this scan`
-        or `this patient` for a case that the model has learned from, whose probabilities flatter it.
+        has an `error` and no probabilities. `unusual` says how a case is unlike the training cases.
+        `disagreement` is the standard deviation, over folds and networks, of the predicted class's probability.
+        `learned_from` is `this scan` or `this patient` for a case that the model has learned from.
         """
         options = Columns.checked(**columns)
         return self.scored(self.cohort(data, options), options)
 
     def cohort(self, data: str | Path | None, options: Columns) -> Cohort:
-        return open_cohort(data, options, self.ensemble.card.preparation, labelled=False)
+        return open_cohort(data, options, self.ensemble.card.inputs, labelled=False)
 
     def scored(self, cohort: Cohort, options: Columns) -> pd.DataFrame:
-        card, learned = self.ensemble.card, learned_by(self.path, self.ensemble.scans, options.distinct_patients)
-        failed, rows = list(cohort.problems), {}
+        learned = learned_by(self.path, self.ensemble.scans, options.distinct_patients)
+        clinical.check_option(self.ensemble.card.clinical, options)
+        failed, tables = list(cohort.problems), []
         prepared = self.prepared(cohort, failed)
         while batch := list(itertools.islice(prepared, _CASES_AT_ONCE)):
-            logits = self.ensemble.logits(Crops.join([crops for _, _, crops in batch]), np.arange(len(batch)))
-            probabilities = card.calibration.probabilities(logits.mean(axis=1))
-            predicted = card.calibration.decide(probabilities)
-            known = learned.overlap([case for case, _, _ in batch], [item.identity for _, item, _ in batch])
-            for (case, item, _), by_fold, own, index, seen in zip(
-                batch, logits, probabilities, predicted, known, strict=True
-            ):
-                spread = card.calibration.probabilities(by_fold)[:, index].std() if len(by_fold) > 1 else np.nan
-                rows[case.name] = [self.classes[index], *own, "", card.familiar.doubts(item.facts), spread, seen]
+            cases = [case for case, _ in batch]
+            known = learned.overlap(cases, [own.identity for _, own in batch])
+            names = pd.DataFrame({"row": [case.row for case in cases], "case": [case.name for case in cases]})
+            tables.append(names.join(self._answers(batch, options)).assign(learned_from=known))
         if not cohort.name and failed:
             raise InputError(failed[0].cause)
+        texts = ["predicted", "error", "unusual", "learned_from"]
+        tables += [pd.DataFrame([{"row": own.row, "case": own.case, "error": own.cause} for own in failed])]
+        table = pd.concat(tables)
+        # An archive's cases have no row, and are read in order.
+        table = table.sort_values("row", kind="stable", ignore_index=True) if len(table) else table
+        columns = ["case", "predicted", *(f"p_{name}" for name in self.classes), "error", "unusual", "disagreement"]
+        table = table.reindex(columns=[*columns, "learned_from"])
+        return table.assign(**{name: table[name].astype(object).fillna("").astype(str) for name in texts})
 
-        listed = [(case.row, [case.name, *rows[case.name]]) for case in cohort.cases if case.name in rows]
-        listed += [
-            (item.row, [item.case, "", *[np.nan] * len(self.classes), item.cause, "", np.nan, ""]) for item in failed
-        ]
-        names = [
-            "case",
-            "predicted",
-            *(f"p_{name}" for name in self.classes),
-            "error",
-            "unusual",
-            "disagreement",
-            "learned_from",
-        ]
-        return pd.DataFrame([row for _, row in sorted(listed, key=lambda pair: pair[0])], columns=names)
-
-    def prepared(self, cohort: Cohort, failed: list[Problem]) -> Iterator[tuple[Case, Cut, Crops]]:
-        """Each readable case as the network takes it; the others are added to `failed`. Nothing is cached."""
-        job = partial(_prepare, settings=self.ensemble.card.preparation)
+    def prepared(self, cohort: Cohort, failed: list[Problem]) -> Iterator[tuple[Case, Prepared]]:
+        """Each readable case; the others are added to `failed`. Nothing is cached."""
+        job = partial(prepare, plan=self.ensemble.card.inputs)
         for case, result in each_case(cohort.cases, job, Cache(None), "Reading cases"):
             if isinstance(result, Problem):
                 failed.append(result)
             else:
-                yield case, *result
+                yield case, result
 
+    def inputs(self, batch: Sequence[tuple[Case, Prepared]], options: Columns) -> tuple[Inputs, list[str]]:
+        """These cases as the experts take them, and how each is unlike the training cases."""
+        card, measured, values, doubts = self.ensemble.card, [], [], []
+        for case, prepared in batch:
+            own, remarks = clinical.for_prediction(case, card.clinical, options)
+            measured.append(self.ensemble.measurements(prepared))
+            values.append(own)
+            found = card.training_range.doubts(prepared.raw.facts, measured[-1])
+            doubts.append("; ".join(found + [remark.removesuffix(".") for remark in remarks]))
+        crops = Crops.join([prepared.crops for _, prepared in batch])
+        return self.ensemble.inputs(crops, pd.DataFrame(measured, index=range(len(batch))), values), doubts
 
-def _prepare(case: Case, files: Files, settings: Preparation) -> tuple[Cut, Crops]:
-    item = cut(case, files, settings)
-    return item, item.tensor(settings)
+    def _answers(self, batch: Sequence[tuple[Case, Prepared]], options: Columns) -> pd.DataFrame:
+        blend, (inputs, doubts) = self.ensemble.card.blend, self.inputs(batch, options)
+        by_member = blend.combined(self.ensemble.outputs(inputs))
+        table = self.ensemble.task.predictions(by_member.mean(axis=0), blend.calibration)
+        predicted = [self.classes.index(name) for name in table["predicted"]]
+        spread = blend.calibration.probabilities(by_member)[:, range(len(batch)), predicted].std(axis=0)
+        return table.assign(unusual=doubts, disagreement=spread if len(by_member) > 1 else np.nan)
 
 
 def load(run: str | Path, device: str | None = None) -> Model:
     """Opens a run, or its `model` folder wherever that has been moved."""
-    return Model(Ensemble.load(run, choose_device(device)), Path(run).resolve())
+    return Model(load_model(run, choose_device(device)), Path(run).resolve())
 
 
 def predict(

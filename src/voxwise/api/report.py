@@ -4,53 +4,53 @@ from dataclasses import replace
 
 import numpy as np
 
-from voxwise.core.crops import Crops
+from voxwise.core.crops import Inputs
 from voxwise.core.predictions import Predictions
 from voxwise.core.progress import track
 from voxwise.data.audit import Audit
-from voxwise.evaluation.pictures import axial_views, telling_slice
-from voxwise.evaluation.report import Findings, Mistake, write_report
-from voxwise.inference.ensemble import Ensemble
-from voxwise.inference.gradcam import grad_cam, logits_without_each_phase
-from voxwise.inference.member import Member
+from voxwise.experts.model import Ensemble
+from voxwise.explanations.gradcam import grad_cam
+from voxwise.explanations.phases import apsm_weights, probabilities_without_each_phase
 from voxwise.io.run import Run
+from voxwise.reporting.pictures import axial_views, telling_slice
+from voxwise.reporting.run_report import Findings, Mistake, write_report
 
 _MISTAKES = 6
 _IMPORTANCE_CASES = 100
 
-Scored = tuple[Crops, list[Member]]  # a case, and the members that scored it
+Scored = tuple[Inputs, int | None]  # a case, and the fold that scored it; None for all
 
 
-def report(run: Run, model: Ensemble, checked: Audit, methods: str, external: bool = False) -> None:
+def report(run: Run, model: Ensemble, checked: Audit, inputs: Inputs, folds: np.ndarray, methods: str) -> None:
+    """`folds` has the fold that held each case out, or -1."""
     predictions = Predictions.of(run.predictions)
-    split, main = predictions.headline()
+    _, main = predictions.headline()
     index = {case.name: at for at, case in enumerate(checked.cases)}
 
     def scored(row: int) -> Scored:
         at = index[main.table["case"][row]]
-        assert checked.crops is not None
-        folds = model.scans.folds_of([checked.identities[at]])[0] if split == "cv" else set()
-        return checked.crops.take(checked.rows[at : at + 1]), model.held_out(folds)
+        return inputs.take(np.array([at])), int(folds[at]) if folds[at] >= 0 else None
 
     rows = np.random.default_rng(0).permutation(len(main))[:_IMPORTANCE_CASES]
-    several = len(checked.cohort.phases) > 1
+    several = len(inputs.phases) > 1
     confidence = main.probabilities[range(len(main)), main.predicted]
     wrong = sorted(np.flatnonzero(main.predicted != main.labels).tolist(), key=lambda row: -confidence[row])[:_MISTAKES]
     baseline = run.baseline
     findings = Findings(
         predictions=predictions,
         metrics=run.metrics,
+        experts=run.metrics_by_expert,
         cohort=run.cohort,
         record=run.record,
-        calibration=model.card.calibration,
+        operating_point=model.card.blend.calibration.in_words(model.card.classes),
         baseline=None if baseline is None else Predictions.of(baseline),
         baseline_region=model.card.baseline.region,
-        blended=model.members[0].regression is not None,
         phases=_phase_importance(model, [scored(row) for row in rows], main.labels[rows]) if several else {},
         mistakes=[_mistake(model, scored(row), main, row) for row in wrong],
+        heat_maps=bool(model.networks()),
         methods=methods,
         synthetic=checked.cohort.synthetic,
-        external=external,
+        external=not (run.path / "model").exists(),
     )
     write_report(run.path, findings)
 
@@ -60,23 +60,26 @@ def _phase_importance(
 ) -> dict[str, tuple[float, float | None]]:
     falls, weights = [], []
     with track("Weighing phases", len(cases)) as advance:
-        for (case, members), label in zip(cases, labels, strict=True):
-            right = model.card.calibration.probabilities(logits_without_each_phase(members, case))[:, label]
+        for (case, fold), label in zip(cases, labels, strict=True):
+            right = probabilities_without_each_phase(model, case, fold)[:, label]
             falls.append(right[0] - right[1:])
-            weights += [own for member in members if (own := member.phase_weights(case)) is not None]
+            if (own := apsm_weights(model, case, fold)) is not None:
+                weights.append(own)
             advance()
     fall = np.ma.masked_invalid(falls).mean(axis=0).filled(0)
     return {
         phase: (float(fall[index]), float(np.mean(weights, axis=0)[index]) if weights else None)
-        for index, phase in enumerate(model.card.preparation.phases or ())
+        for index, phase in enumerate(model.card.inputs.phase_names)
     }
 
 
 def _mistake(model: Ensemble, scored: Scored, main: Predictions, row: int) -> Mistake:
-    (case, members), settings, said = scored, model.card.preparation, main.predicted[row]
-    heat = grad_cam(members, case, said).heat
-    depth = telling_slice(heat, settings)
-    plain, hot = axial_views(case, settings, depth), axial_views(case, settings, depth, heat)
-    pictures = [picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))]
+    (case, fold), plan, said = scored, model.card.inputs, main.predicted[row]
+    pictures = list(axial_views(case.crops, plan).values())
+    if networks := model.networks(fold):
+        heat = grad_cam(networks, case.crops, said).heat
+        depth = telling_slice(heat, plan)
+        plain, hot = axial_views(case.crops, plan, depth), axial_views(case.crops, plan, depth, heat)
+        pictures = [picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))]
     name, label, predicted = main.table.loc[row, ["case", "label", "predicted"]]
     return Mistake(name, label, predicted, main.probabilities[row, said], pictures)

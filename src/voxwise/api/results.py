@@ -1,6 +1,7 @@
 """The files that training and an external test both write."""
 
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,27 @@ import numpy as np
 import pandas as pd
 
 from voxwise.core.errors import by_cause
-from voxwise.core.predictions import Predictions, scored
+from voxwise.core.predictions import Predictions
 from voxwise.core.progress import say
 from voxwise.data.audit import Audit
 from voxwise.data.confounds import Caution
-from voxwise.evaluation.metrics import score_splits
-from voxwise.evaluation.report import scores_by_site
 from voxwise.io.run import write_json
 from voxwise.io.text import write_csv
+from voxwise.reporting.run_report import scores_by_site
+from voxwise.statistics.comparison import auc_difference
+from voxwise.statistics.metrics import Estimate
+from voxwise.tasks.classification import Classification
 
-Scores = tuple[np.ndarray, np.ndarray]  # every case's probabilities and predicted class
+
+@dataclass(frozen=True)
+class Scores:
+    """Tables of `predicted, p_<class>...`, and raw outputs, with a row for every case."""
+
+    model: pd.DataFrame
+    baseline: pd.DataFrame | None
+    alone: Mapping[str, pd.DataFrame]  # by expert
+    outputs: Mapping[str, np.ndarray]
+    weights: Mapping[str, float]
 
 
 def announce_exclusions(checked: Audit) -> None:
@@ -38,24 +50,34 @@ def write_results(
     folder: Path,
     checked: Audit,
     cohort: pd.DataFrame,
-    classes: tuple[str, ...],
-    network: Scores,
-    baseline: Scores | None,
-    warnings: list[Caution],
+    task: Classification,
+    scores: Scores,
+    warnings: Sequence[Caution],
     **record: Any,
 ) -> None:
-    def predictions(scores: Scores) -> Predictions:
-        table = pd.concat([cohort.drop(columns="site"), scored(classes, *scores)], axis=1)
-        return Predictions(table[table["split"] != "train"], classes)
+    def of_scored_cases(columns: pd.DataFrame) -> Predictions:
+        table = pd.concat([cohort.drop(columns="site"), columns], axis=1)
+        return Predictions(table[table["split"] != "train"], task.classes)
 
-    main = predictions(network)
+    main = of_scored_cases(scores.model)
     write_csv(cohort, folder / "cohort.csv")
     write_csv(main.table, folder / "predictions.csv")
-    write_json(folder / "metrics.json", score_splits(main))
+    write_json(folder / "metrics.json", task.metrics(main.table))
     if sites := scores_by_site(main.headline()[1], cohort):
         write_json(folder / "metrics-by-site.json", {site: results for site, (_, results) in sites.items()})
-    if baseline is not None:
-        write_csv(predictions(baseline).table, folder / "baseline.csv")
+    if scores.baseline is not None:
+        write_csv(of_scored_cases(scores.baseline).table, folder / "baseline.csv")
+    by_expert = {
+        name: _expert_metrics(of_scored_cases(own), main, scores.weights[name], task)
+        for name, own in scores.alone.items()
+    }
+    write_json(folder / "metrics-by-expert.json", by_expert)
+    logits = [f"logit_{name}" for name in task.classes]
+    outputs = [
+        pd.DataFrame(own, columns=logits).assign(expert=name)[["expert", *logits]]
+        for name, own in scores.outputs.items()
+    ]
+    write_csv(pd.concat([of_scored_cases(own).table for own in outputs]), folder / "expert-outputs.csv")
     account = {
         "benchmark": checked.cohort.benchmark,
         "invalid": [asdict(problem) for problem in checked.problems],
@@ -66,3 +88,14 @@ def write_results(
         },
     }
     write_json(folder / "run.json", {"voxwise": version("voxwise")} | record | account)
+
+
+def _expert_metrics(
+    alone: Predictions, blend: Predictions, weight: float, task: Classification
+) -> dict[str, dict[str, Estimate]]:
+    """By split: the expert's own scores, its weight in the saved model, and the blend's paired gain in AUC over it."""
+    metrics, own, blended = task.metrics(alone.table), alone.by("split"), blend.by("split")
+    for split, results in metrics.items():
+        results["weight"] = Estimate(value=weight, low=None, high=None)
+        results["blend_gain"] = auc_difference(blended[split], own[split]).estimate
+    return metrics

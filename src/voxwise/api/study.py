@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from voxwise.api import clinical
+from voxwise.api.cohorts import open_cohort
 from voxwise.api.outputs import check_outputs, reading, renewed
 from voxwise.api.train import train
 from voxwise.core.cohort import Cohort
@@ -17,13 +19,12 @@ from voxwise.core.predictions import Predictions
 from voxwise.core.progress import say
 from voxwise.core.recipe import Recipe
 from voxwise.core.study import Study
-from voxwise.data.cohorts import open_cohort
 from voxwise.data.files import case_stamp
-from voxwise.evaluation import study_table
-from voxwise.evaluation.metrics import SPLIT_NAMES
 from voxwise.io.run import Run, own_files, write_json
 from voxwise.io.text import write_csv
-from voxwise.nets import catalogue
+from voxwise.planning.run import plan_architecture
+from voxwise.reporting import study_table
+from voxwise.statistics.metrics import SPLIT_NAMES
 
 _TABLES = ("study.csv", "study.md", "study.tex")
 
@@ -63,13 +64,13 @@ def study(
     for arm, own in arms.items():
         own = dict(own)
         start = Recipe.read(own.pop("recipe", recipe), **shared | own)
-        catalogue.defaults(start)
+        plan_architecture(start)
         if start.phases != base.phases:
             _check_same_cases(arm, cohort, open_cohort(data, start, start, cache=cache))
         for seed in seeds:
             chosen = Recipe.checked(**start.given() | {"seed": seed})
             folder = out / "runs" / folders[arm] / f"seed-{seed}"
-            asked = json.loads(chosen.model_dump_json()) | {"the data": data_digest}
+            asked = json.loads(chosen.model_dump_json()) | {"the data": data_digest, **_clinical_digest(cohort, chosen)}
             runs[arm, seed] = folder, chosen, asked, _is_finished(folder, asked)
     for number, ((arm, seed), (folder, chosen, asked, finished)) in enumerate(runs.items(), 1):
         say(f"Run {number} of {len(runs)}: {arm}, seed {seed}{' (already finished)' * finished}")
@@ -112,6 +113,11 @@ def _check_same_cases(arm: str, cohort: Cohort, own: Cohort) -> None:
 
 def _digest(cohort: Cohort) -> str:
     return hashlib.sha256(repr([(case, case_stamp(case)) for case in cohort.cases]).encode()).hexdigest()
+
+
+def _clinical_digest(cohort: Cohort, request: Recipe) -> dict[str, str]:
+    cells = clinical.cells_of(cohort.cases, request)
+    return {"the clinical values": hashlib.sha256(repr(cells).encode()).hexdigest()} if cells else {}
 
 
 def _is_finished(folder: Path, asked: dict[str, Any]) -> bool:

@@ -8,7 +8,7 @@ from cyclopts import App, Parameter
 import voxwise
 from voxwise.cli import summaries
 from voxwise.cli.console import show, show_table
-from voxwise.core.errors import plural, some
+from voxwise.core.errors import Problem, by_cause, plural, some
 from voxwise.core.recipe import Architecture, Augmentation, Columns, Decision, Preparation, Schedule, Settings
 
 app = App(
@@ -19,7 +19,7 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 
-Data = Annotated[str, Parameter(help="A table (CSV, TSV, xlsx), an .npz archive, or medmnist:NAME.")]
+Data = Annotated[str, Parameter(help="A table (CSV, TSV or a workbook), an .npz archive, or medmnist:NAME.")]
 MaybeData = Annotated[str | None, Parameter(help="A table or archive. Without it, --image and --mask give one case.")]
 RunPath = Annotated[Path, Parameter(help="A run, or its model folder.")]
 Out = Annotated[Path, Parameter(name=("--out", "-o"), help="Where to write.")]
@@ -28,7 +28,7 @@ Device = Annotated[str | None, Parameter(help="cpu, cuda, cuda:1 or mps. Default
 CacheFolder = Annotated[Path | None, Parameter(help="Where crops are kept. Default: your user cache folder.")]
 RecipeName = Annotated[str | None, Parameter(help="A shipped recipe or a TOML file. Flags outrank it.")]
 Table = Annotated[Columns | None, Parameter(name="*", group="Your table", allow_leading_hyphen=True)]
-Crop = Annotated[Preparation | None, Parameter(name="*", group="Crops")]
+Crop = Annotated[Preparation | None, Parameter(name="*", group="Inputs")]
 Network = Annotated[Architecture | None, Parameter(name="*", group="Network")]
 Random = Annotated[Augmentation | None, Parameter(name="*", group="Augmentation")]
 Fitting = Annotated[Schedule | None, Parameter(name="*", group="Training")]
@@ -100,6 +100,22 @@ def train(
     )
 
 
+@app.command(sort_key=2.5)
+def features(
+    data: Data,
+    /,
+    *,
+    out: Out,
+    overwrite: Overwrite = False,
+    cache: CacheFolder = None,
+    table: Table = None,
+    crop: Crop = None,
+) -> None:
+    """Measure every case, and write a table of the features. Labels are not needed."""
+    result = voxwise.features(data, out, overwrite=overwrite, cache=cache, **given(table, crop))
+    show(f"Wrote {plural(result.shape[1] - 1, 'feature')} of {plural(len(result), 'case')} to {out}.")
+
+
 @app.command(sort_key=3)
 def predict(
     run: RunPath,
@@ -115,8 +131,9 @@ def predict(
     result = voxwise.predict(run, data, out, overwrite=overwrite, device=device, **given(table))
     if out is None or data is None:
         show_table(result.drop(columns=["error", "unusual", "learned_from"]).round(4))
-    for case, doubt in result.loc[result["unusual"] != "", ["case", "unusual"]].itertuples(index=False):
-        show(f"case {case} is unlike the training data: {doubt}.")
+    unusual = result.loc[result["unusual"] != "", ["case", "unusual"]].itertuples(index=False)
+    for line in by_cause(Problem(0, case, f"unlike the training data: {doubt}.") for case, doubt in unusual):
+        show(line)
     if len(learned := result["case"][result["learned_from"] != ""]):
         show(
             f"The model has learned from {plural(len(learned), 'case')} here ({some(learned)}), so they do not test it."

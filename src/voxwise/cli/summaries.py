@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from voxwise.cli.console import show
+from voxwise.cli.console import show, show_table
 from voxwise.core.cohort import UNSETTLED
 from voxwise.core.errors import Problem, by_cause
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def scores(metrics: dict[str, Any], official: bool = False) -> None:
-    from voxwise.evaluation.metrics import METRIC_NAMES, SPLIT_NAMES, with_interval
+    from voxwise.statistics.metrics import METRIC_NAMES, SPLIT_NAMES, with_interval
 
     for split, results in metrics.items():
         show(f"\n{SPLIT_NAMES[split]}, with 95% intervals:")
@@ -27,10 +27,16 @@ def scores(metrics: dict[str, Any], official: bool = False) -> None:
 
 def run(finished: "Run") -> None:
     from voxwise.io.unfinished import is_unfinished
+    from voxwise.reporting.experts_table import experts_table, gain_in_words
 
     if is_unfinished(finished.path):
         return
     scores(finished.metrics, official=bool(finished.record["benchmark"]))
+    if len(experts := finished.metrics_by_expert) > 1:
+        split = next(name for name in ("test", "cv", "val") if name in finished.metrics)
+        show("")
+        show_table(experts_table(experts, split))
+        show(gain_in_words(experts, split))
     show(f"\nReport: {finished.report}")
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
@@ -60,6 +60,7 @@ class Source:
 class Mask:
     source: Source
     value: str = ""  # a voxel value or a segment's name; blank where the file holds one lesion
+    foreground: bool = False  # whether `source` is the scan itself, whose higher value is the lesion
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ class Case:
     cells: dict[str, str] = field(default_factory=dict, compare=False, repr=False)  # its row, by column name
 
     @property
-    def region_kind(self) -> str:
+    def region_kind(self) -> Literal["mask", "box", "point", "whole"]:
         """`mask`, `box`, `point` or `whole`: the least informative kind among this case's regions."""
-        kinds = {type(region).__name__.lower() for region in self.regions.values()}
-        return next((kind for kind in ("point", "box", "mask") if kind in kinds), "whole")
+        kinds = {type(region) for region in self.regions.values()}
+        return "point" if Point in kinds else "box" if Box in kinds else "mask" if kinds else "whole"
 
     @property
     def sources(self) -> list[Source]:
@@ -109,13 +110,13 @@ class Case:
         return Problem(self.row, self.name, str(cause))
 
 
-def uniform_region(cases: Iterable[Case]) -> str:
+def uniform_region(cases: Iterable[Case]) -> Literal["mask", "box", "none"]:
     """`mask` or `box` where every case has that kind, else `none`.
 
     People segment the interesting cases, so a measurement that only some rows have would leak the label.
     """
     kinds = {case.region_kind for case in cases}
-    return kinds.pop() if kinds in ({"mask"}, {"box"}) else "none"
+    return "mask" if kinds == {"mask"} else "box" if kinds == {"box"} else "none"
 
 
 @dataclass(frozen=True)
@@ -133,9 +134,19 @@ class Cohort:
     synthetic: bool = False
     cautions: tuple[str, ...] = ()  # doubts about how the table was read
     table: Source | None = None
+    foreground: bool = False  # whether each scan is its own mask
 
     @property
     def sources(self) -> list[Source]:
         """The table, and the files that its cases name."""
         named = [source for case in self.cases for source in (*case.sources, *case.unused.values())]
         return [self.table, *named] if self.table else named
+
+
+def with_foreground_masks(cohort: Cohort) -> Cohort:
+    """A scan with only two values is a segmentation, and so its own mask."""
+    cases = [
+        replace(case, regions={phase: Mask(source, foreground=True) for phase, source in case.images.items()})
+        for case in cohort.cases
+    ]
+    return replace(cohort, cases=tuple(cases), foreground=True)

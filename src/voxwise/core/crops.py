@@ -1,13 +1,11 @@
-"""Cases as a network takes them."""
+"""Cases as the experts take them."""
 
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
 
 import numpy as np
-
-SIZE_COUNT = {"none": 0, "box": 3, "mask": 4, "contents": 4, "thickness": 0}
-COUNT_A_PHASE = {"contents": 3, "thickness": 9}  # these follow the sizes, and go to a regression alone
-
+import pandas as pd
 
 Voxels = TypeVar("Voxels", bound=Any)
 
@@ -22,14 +20,35 @@ def centre(voxels: Voxels, shape: tuple[int, ...]) -> Voxels:
 class Crops:
     voxels: np.ndarray  # (N, P, D, H, W) float16. For a cohort it is memory-mapped, or a tensor on the GPU
     present: np.ndarray  # (N, P) bool
-    measurements: np.ndarray  # (N, M) float32; M may be 0, and NaN stands for an absent phase
 
     def __len__(self) -> int:
         return len(self.present)
 
     def take(self, rows: np.ndarray) -> "Crops":
-        return Crops(self.voxels[rows], self.present[rows], self.measurements[rows])
+        return Crops(self.voxels[rows], self.present[rows])
 
     @staticmethod
-    def join(parts: list["Crops"]) -> "Crops":
-        return Crops(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    def join(parts: Sequence["Crops"]) -> "Crops":
+        return Crops(np.concatenate([part.voxels for part in parts]), np.concatenate([part.present for part in parts]))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """All that the experts may see of some cases: their crops, and tables of named features with a row a case."""
+
+    phases: tuple[str, ...]
+    crops: Crops
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the expert that reads each
+
+    def __len__(self) -> int:
+        return len(self.crops)
+
+    def take(self, rows: np.ndarray) -> Self:
+        tables = {name: table.iloc[rows] for name, table in self.tables.items()}
+        return replace(self, crops=self.crops.take(rows), tables=tables)
+
+    def of_phase(self, phase: str, columns: Sequence[str]) -> np.ndarray:
+        """Which of these features need that phase: its own, and its contrasts with the others."""
+        places = [phase, *(f"{a}-{b}" for other in self.phases for a, b in ((phase, other), (other, phase)))]
+        starts = tuple(f"{place}." for place in places)
+        return np.array([column.startswith(starts) for column in columns], bool)

@@ -48,10 +48,3 @@ class Predictions:
         splits = self.by("split")
         name = next(name for name in ("test", "cv", "val") if name in splits)
         return name, splits[name]
-
-
-def scored(classes: tuple[str, ...], probabilities: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
-    """The columns `predicted, p_<class>...`."""
-    table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes], dtype=float)
-    table.insert(0, "predicted", [classes[index] for index in predicted])
-    return table

@@ -1,9 +1,8 @@
-"""Every setting of a run. Flags, TOML files and help all come from these models.
+"""What a user can ask for. Flags, TOML files and help all come from these models.
 
-`None` means automatic. Training resolves each one from the data and writes the result to `recipe.toml`.
+`None` means automatic. `planning` resolves a request into a `Plan`, whose values are written to `recipe.toml`.
 """
 
-import itertools
 import math
 import os
 import tomllib
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from voxwise.core import limits
 from voxwise.core.errors import InputError
+from voxwise.core.migration import migrated_recipe
 
-AXES = "dhw"
-BOX_SPACING = (2.0, 1.0, 1.0)  # a stretched box has none; its slices are taken as thicker than its pixels
+Modality = Literal["ct", "mr", "pet", "adc", "other"]
+Intensity = Literal["cohort", "zscore", "minmax", "fixed"]
 
 
 def _listed(value: Any) -> Any:
@@ -29,6 +29,10 @@ def _listed(value: Any) -> Any:
             for key, item in value.items()
         ]
     return [str(value)] if isinstance(value, str | Path) else value
+
+
+def _split_at_commas(items: list[str]) -> list[str]:
+    return [name.strip() for item in items for name in item.split(",") if name.strip()]
 
 
 Repeated = Annotated[list[str], BeforeValidator(_listed)]
@@ -86,7 +90,7 @@ class Columns(Settings):
     mask: Repeated = []
     """The lesion's segmentation. PHASE=... gives one phase its own, as for points and boxes."""
     mask_value: str | None = None
-    """The lesion's value or segment name in the mask: a column, a template or a constant."""
+    """The lesion's value or segment name in the mask: a column, a template, a constant, a list such as 1,2, or all."""
     point: Repeated = []
     """A 3D Slicer point file, which names its own frame."""
     point_lps: Repeated = []
@@ -107,6 +111,8 @@ class Columns(Settings):
     """Each row's cross-validation fold."""
     site: str | None = None
     """The hospital or scanner."""
+    clinical: Annotated[Repeated, AfterValidator(_split_at_commas)] = []
+    """Columns to learn from, as age,sex. NAME=COLUMN reads one under another heading, NAME=VALUE for one case."""
     classes: Repeated = []
     """Group label values as NAME=VALUE,VALUE, once a class. Other rows are left out and counted."""
     distinct_patients: bool = False
@@ -120,37 +126,35 @@ class Preparation(Settings):
 
     phases: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     """The phases to use, as a,b. Default: all."""
-    modality: Literal["ct", "mr", "other"] | None = None
-    """Default: from the headers or the voxel values."""
-    region: Literal["lesion", "whole"] | None = None
-    """Classify a marked lesion, or the whole scan. Default: lesion, where the table marks any."""
-    crop: Literal["fixed", "box"] = "fixed"
-    """Cut the same millimetres around every lesion, or stretch each phase's box to the crop."""
+    modality: Repeated = []
+    """ct, mr, pet, adc or other; PHASE=... for one phase. Default: from the headers, the phase's name or the values."""
+    region: Literal["lesion", "whole", "foreground"] | None = None
+    """Classify a marked lesion, the whole scan, or a two-valued scan's foreground. Default: as the data allows."""
+    crop: Literal["fitted", "fixed", "box"] | None = None
+    """fixed cuts the same mm around every lesion; fitted (the default) zooms for an outlier; box stretches its box."""
     shape: tuple[Size, Size, Size] | None = None
     """The network's input in voxels."""
     crop_shape: tuple[Size, Size, Size] | None = None
     """The stored crop: the input, and a border for augmentation."""
     spacing: tuple[Length, Length, Length] | None = None
-    """The voxel size of a fixed crop, in mm."""
+    """The voxel size in mm. Setting it makes the crop fixed."""
     box_margin: tuple[Amount, Amount, Amount] = (2, 16, 16)
     """Scan voxels added on each side of a box crop."""
-    intensity: Literal["cohort", "zscore", "minmax", "fixed"] | None = None
-    """One scale fitted to the training cases (CT), each crop by itself (MR: zscore), or a fixed one."""
+    intensity: Intensity | None = None
+    """One scale fitted to the training cases (CT, PET, maps), each crop by itself (MR: zscore), or a fixed one."""
     intensity_scale: tuple[float, Length] = (0, 1)
     """The offset and divisor of fixed intensities."""
-    measurements: Literal["contents", "mask", "box", "thickness", "none"] | None = None
-    """The size of the mask or box; contents adds the intensities in it; thickness is for two-valued scans."""
+    measurements: Literal["radiomics", "none"] = "radiomics"
+    """Learn from the shape, intensity and texture of each phase and segment too."""
+    encoder: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
+    """Learn from a frozen encoder too: dinov2, a folder with its weights, or none. Default: with --effort best."""
     align: bool = True
     """Correct breathing between phases that share a region."""
 
-    @property
-    def measured_region(self) -> str | None:
-        return "mask" if self.measurements == "contents" else self.measurements
-
     @field_validator("phases")
     @classmethod
-    def _split_at_commas(cls, phases: list[str] | None) -> list[str] | None:
-        return [name.strip() for item in phases or [] for name in item.split(",") if name.strip()] or None
+    def _phase_names(cls, phases: list[str] | None) -> list[str] | None:
+        return _split_at_commas(phases or []) or None
 
     @field_validator("shape", "crop_shape")
     @classmethod
@@ -164,7 +168,7 @@ class Architecture(Settings):
     """Which network. A model refuses an option that it does not have."""
 
     model: str = "auto"
-    """A name from `voxwise models`. snn-NAME shares that backbone across phases."""
+    """A name from `voxwise models`, or none for no network. snn-NAME shares that backbone across phases."""
     width: Annotated[float, Field(gt=0, le=8)] = 1.0
     """A factor on every layer's channels. 0.25 suits a CPU."""
     fusion: Literal["channels", "siamese", "separate"] | None = None
@@ -224,7 +228,7 @@ class Schedule(Settings):
     pretrained: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
     """2D weights for resnet18, resnet50 or dinov2: hub for the usual ones, a hub model's name, or a folder."""
     effort: Literal["quick", "standard", "best"] = "standard"
-    """Sets epochs and repeats. quick trains for a third as long; best trains three times as many networks."""
+    """quick trains for a third as long. best trains three times the networks, and adds the encoder."""
     repeats: Annotated[int, Field(ge=1, le=100)] | None = None
     """Networks for each fold, whose logits are averaged."""
     folds: Annotated[int, Field(ge=1, le=100)] | None = None
@@ -273,7 +277,7 @@ class Decision(Settings):
     positive: str | None = None
     """Of two classes, the one to detect."""
     threshold: Literal["prevalence", "youden", "half"] = "prevalence"
-    """The operating point's rule, fitted on held-out training predictions."""
+    """The operating point's rule, fitted on held-out training predictions. half predicts the likeliest class."""
     sensitivity: Annotated[float, Field(gt=0, le=1)] | None = None
     """Set the operating point to find this share of positive cases."""
 
@@ -281,30 +285,16 @@ class Decision(Settings):
 class Recipe(Decision, Schedule, Augmentation, Architecture, Preparation, Columns):
     """All settings of a run, under one flat set of names."""
 
-    @property
-    def axis_orders(self) -> list[list[int]]:
-        """The orders of the axes that turns draw from; the first changes nothing."""
-        assert self.shape
-        shape, spacing = self.shape, self.spacing or BOX_SPACING
-        # A swap mirrors, so it keeps to the axes that may be flipped.
-        free = [AXES.index(axis) for axis in self.flip_axes if self.turns and (self.tilt or axis != "d")]
-        return [
-            list(order)
-            for order in itertools.permutations(range(3))
-            if all(
-                axis == at
-                or (
-                    axis in free and shape[axis] == shape[at] and math.isclose(spacing[axis], spacing[at], rel_tol=1e-5)
-                )
-                for at, axis in enumerate(order)
-            )
-        ]
-
     @classmethod
     def read(cls, recipe: str | Path | None, /, **overrides: Any) -> Self:
         """A shipped recipe or a TOML file, with `overrides` on top."""
-        stated = {} if recipe is None else read_toml(recipe, "recipes")
-        outranked = ("epochs", "cccl_epochs", "repeats") if "effort" in overrides else ()
+        stated = {} if recipe is None else migrated_recipe(read_toml(recipe, "recipes"))
+        # What a run resolved from one setting gives way when that setting is changed.
+        outranked = ["epochs", "cccl_epochs", "repeats"] if "effort" in overrides else []
+        if "effort" in overrides and stated.get("encoder") == "none":
+            outranked.append("encoder")
+        if "modality" in overrides and stated.get("modality"):
+            outranked.append("intensity")
         return cls.checked(**{name: value for name, value in stated.items() if name not in outranked} | overrides)
 
     def to_toml(self) -> str:

@@ -10,7 +10,7 @@ from voxwise.core.errors import InputError
 from voxwise.core.scan import Scan
 from voxwise.data.cache import Cache, Entry
 from voxwise.data.lesion import Foci, Lesion, from_coordinates, part_within, without_strays
-from voxwise.io.masks import read_mask
+from voxwise.io.masks import foreground, read_mask
 from voxwise.io.scans import file_format, open_scan, stamp
 
 
@@ -31,7 +31,7 @@ class Files:
             self._scans[source] = open_scan(source)
         return self._scans[source]
 
-    def locate(self, case: Case, foci: Foci = "nearby") -> dict[str, Located]:
+    def locate(self, case: Case, foci: Foci = "all") -> dict[str, Located]:
         """Every phase's scan and lesion. Reports all of the case's faults together.
 
         Of a mask in pieces, `nearby` keeps the largest and those close to it, and `all` everything but far specks.
@@ -75,7 +75,10 @@ class Files:
         def make() -> Entry:
             _check_spacing(region, [case.images[key]] if key else list(case.images.values()))
             unused = self._unused(case) if scans else {}
-            whole, segments, phases = read_mask(region, scans | unused, key)
+            if region.foreground:
+                whole, segments, phases = foreground(self.scan(region.source), region.source)
+            else:
+                whole, segments, phases = read_mask(region, scans | unused, key)
             mask, strays = without_strays(whole, foci)
             parts = {title: part for title, segment in segments.items() if (part := part_within(segment, mask))}
             arrays: dict[str, np.ndarray] = {}
@@ -89,7 +92,7 @@ class Files:
             return arrays, {"segments": list(parts), "notes": notes, "drawn_on": key or (phases[0] if known else "")}
 
         arrays, facts = self.cache.get(
-            lambda: (stamp(region.source), region.value, key, foci, list(scans), _scans_stamp(case)), make
+            lambda: (stamp(region.source), region, key, foci, list(scans), _scans_stamp(case)), make
         )
         mask = Scan.of(arrays["voxels0"], arrays["affine0"], notes=tuple(facts["notes"]))
         segments = {

@@ -1,6 +1,6 @@
 """Where a mask, box or point puts the lesion, in millimetres."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -35,12 +35,17 @@ class Lesion:
         """The box's three lengths in mm, shortest first, so that they survive flips and turns."""
         return np.sort(np.linalg.norm(self.corners[[1, 2, 4]] - self.corners[0], axis=1))
 
-    def measurements(self) -> np.ndarray:
-        """Log lengths and, for a mask, log volume."""
-        sizes = list(self.edges)
-        if self.mask is not None:
-            sizes.append(self.mask.array.sum() * abs(np.linalg.det(self.mask.affine[:3, :3])))
-        return np.log1p(sizes)
+    @property
+    def volume(self) -> float:
+        """Of the mask, in cubic millimetres; 0 without one."""
+        return 0.0 if self.mask is None else float(self.mask.array.sum() * abs(np.linalg.det(self.mask.affine[:3, :3])))
+
+    def moved(self, shift: np.ndarray) -> "Lesion":
+        def move(mask: Scan) -> Scan:
+            return replace(mask, grid=mask.grid.moved(shift))
+
+        segments = {name: move(segment) for name, segment in self.segments.items()}
+        return Lesion(self.corners + shift, self.mask and move(self.mask), segments)
 
 
 def without_strays(mask: Scan, foci: Foci) -> tuple[Scan, int]:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from voxwise.io.labels import label_key
+from voxwise.core.labels import label_key
 
 _BLANK = re.compile(
     r"[-?./_ ]*|[\[(<]?(n[./ ]?[adk]|nan|nat|null|unk(nown)?|missing|tbd|no data"

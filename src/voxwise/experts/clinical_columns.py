@@ -10,8 +10,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from voxwise.core.errors import InputError, some
+from voxwise.core.labels import natural
 from voxwise.experts.clinical_cells import Quantity, category_key, is_blank, is_date, read_quantity, read_stage, tidy
-from voxwise.io.labels import natural
 
 _MOST_CATEGORIES = 40
 _MOST_NUMBERS_AMONG_CATEGORIES = 5

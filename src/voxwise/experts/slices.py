@@ -30,11 +30,12 @@ class FrozenEncoder(PictureTransformer):
         self.requires_grad_(False).eval()
 
     @classmethod
-    def pretrained(cls, source: str = "hub", channels: int = CHANNELS) -> Self:
+    def pretrained(cls, source: str = "hub") -> Self:
         """`source` is hub for the usual weights, a hub model's name, or a folder."""
         name = USUAL["dinov2"] if source == "hub" else source
-        weights, encoder = read_weights(name), cls(channels)
+        weights = read_weights(name)
         try:
+            encoder = cls(weights["embeddings.cls_token"].shape[-1])
             encoder.load_state_dict(from_published(weights, encoder.cells))
         except (KeyError, ValueError, RuntimeError):
             raise InputError(

@@ -18,6 +18,7 @@ from voxwise.core.scan import EVERYTHING, Scan
 
 # Stored models hold fingerprints, so a change to anything in this file needs a new format.
 POINTS = 1024
+GRAIN_POINTS = 256
 _LANDMARKS = 5
 _LEVELS = 3
 # In cells, along (D, H, W). Slices are often thick or few, so the scatter is flat.
@@ -48,6 +49,12 @@ class Fingerprint:
     levels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int8))
     hashes: np.ndarray = field(default_factory=lambda: np.zeros((0, POINTS), np.int8))
     offsets: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float16))  # from the nearest voxel
+    # The same kind of hash of single voxels' noise, which only a copy on the same lattice keeps.
+    grain: np.ndarray = field(default_factory=lambda: np.zeros((0, GRAIN_POINTS), np.int8))
+    whole_numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # whether it lies among such values
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if name != "digests"}
 
 
 def fingerprint(scan: Scan, lesion: np.ndarray | None = None) -> Fingerprint:
@@ -61,10 +68,13 @@ def fingerprint(scan: Scan, lesion: np.ndarray | None = None) -> Fingerprint:
     for level in (overview, overview + 1):
         if level >= finest + _LEVELS or off_centre > 3 * 2.0**level:
             places.append((level, scan.grid.centre))
-    hashes, offsets = zip(*(_hashes(scan, centre, 2.0**level) for level, centre in places), strict=True)
-    levels = np.repeat([level for level, _ in places], [len(own) for own in hashes]).astype(np.int8)
-    within_voxel = np.concatenate(offsets).astype(np.float16)
-    return Fingerprint(_digests(scan), scan.grid.spacing, levels, np.concatenate(hashes), within_voxel)
+    found = [(level, own) for level, centre in places if (own := _hashes(scan, centre, 2.0**level)) is not None]
+    if not found:
+        return Fingerprint(_digests(scan), scan.grid.spacing)
+    levels = np.concatenate([np.full(len(own[0]), level, np.int8) for level, own in found])
+    hashes, offsets, grain, whole_numbers = map(np.concatenate, zip(*(own for _, own in found), strict=True))
+    grain[levels != finest] = 0
+    return Fingerprint(_digests(scan), scan.grid.spacing, levels, hashes, offsets, grain, whole_numbers)
 
 
 def finest_level(spacing: np.ndarray) -> np.ndarray:
@@ -106,25 +116,33 @@ def _digest(shape: object, values: np.ndarray) -> str:
     return hashlib.sha256(repr(shape).encode() + values.tobytes()).hexdigest()[:24]
 
 
-def _hashes(scan: Scan, centre: np.ndarray, cell_mm: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each landmark's hash, and its offset from the nearest voxel, from the part of the scan around `centre`."""
+def _hashes(scan: Scan, centre: np.ndarray, cell_mm: float) -> tuple[np.ndarray, ...] | None:
+    """What a fingerprint keeps of each landmark, from the part of the scan around `centre`."""
     part = _around(scan, centre, cell_mm)
     if part is None:
-        return np.zeros((0, POINTS), np.int8), np.zeros((0, 3))
+        return None
     voxels, cell = part.array, cell_mm / part.grid.spacing
     landmarks = _landmarks(_band(voxels, 0.7 * cell, 1.2 * cell), part.grid.to_index(centre), cell)
-    points = landmarks[:, None] + cell_mm * _SCATTER @ (np.linalg.inv(part.affine[:3, :3]) @ NETWORK_AXES).T
-    texture = _band(voxels, 0.45 * cell, 0.6 * cell)
-    contrasts = ndimage.map_coordinates(texture, np.moveaxis(points, -1, 0), order=1, mode="nearest")
+    scatter = cell_mm * _SCATTER @ (np.linalg.inv(part.affine[:3, :3]) @ NETWORK_AXES).T
+    flat, nearest = 1e-5 * np.abs(voxels).max(), landmarks.round()
+    hashes = _signs(_band(voxels, 0.45 * cell, 0.6 * cell), landmarks[:, None] + scatter, flat)
+    # A mixed difference is blind to anything smooth and to straight edges.
+    noise = np.diff(np.diff(voxels, axis=1, append=0), axis=2, append=0)
+    grain = _signs(noise, nearest[:, None] + scatter[:GRAIN_POINTS].round(), flat)
+    return hashes, (landmarks - nearest).astype(np.float16), grain, np.full(len(grain), not (voxels % 1).any())
+
+
+def _signs(contrasts: np.ndarray, points: np.ndarray, flat: float) -> np.ndarray:
+    """The hashes of a map of contrasts at (landmarks, points, 3) indices."""
+    values = ndimage.map_coordinates(contrasts, np.moveaxis(points, -1, 0), order=1, mode="nearest")
     # The outermost pixels are left out, since a trimmed copy has nothing beside them to compare with.
-    inside = ((points >= (-0.5, 0.5, 0.5)) & (points <= np.subtract(voxels.shape, (0.5, 1.5, 1.5)))).all(axis=-1)
-    known = inside & (np.abs(contrasts) > 1e-5 * np.abs(voxels).max())
-    hashes = np.zeros(contrasts.shape, np.int8)
-    for own, contrast, where in zip(hashes, contrasts, known, strict=True):
-        if where.any():
-            strength = np.abs(contrast[where])
-            own[where] = np.sign(contrast[where]) * np.where(strength > np.median(strength), 2, 1)
-    return hashes, landmarks - landmarks.round()
+    inside = ((points >= (-0.5, 0.5, 0.5)) & (points <= np.subtract(contrasts.shape, (0.5, 1.5, 1.5)))).all(axis=-1)
+    hashes = np.zeros(values.shape, np.int8)
+    for own, contrast, known in zip(hashes, values, inside & (np.abs(values) > flat), strict=True):
+        if known.any():
+            strength = np.abs(contrast[known])
+            own[known] = np.sign(contrast[known]) * np.where(strength > np.median(strength), 2, 1)
+    return hashes
 
 
 def _around(scan: Scan, centre: np.ndarray, cell_mm: float) -> Scan | None:

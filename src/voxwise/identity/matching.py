@@ -44,10 +44,12 @@ class _Landmarks:
     """One level of many fingerprints, a row for each landmark."""
 
     def __init__(self, prints: Sequence[Fingerprint], level: int) -> None:
-        parts = [own.hashes[own.levels == level] for own in prints]
-        self.level, self.hashes = level, np.concatenate(parts)
-        self.offsets = np.concatenate([own.offsets[own.levels == level] for own in prints]).astype(np.float32)
-        self.owners = np.repeat(range(len(parts)), [len(part) for part in parts])
+        def gathered(name: str) -> np.ndarray:
+            return np.concatenate([getattr(own, name)[own.levels == level] for own in prints])
+
+        self.level, self.hashes, self.grain = level, gathered("hashes"), gathered("grain")
+        self.offsets, self.whole_numbers = gathered("offsets").astype(np.float32), gathered("whole_numbers")
+        self.owners = np.repeat(range(len(prints)), [(own.levels == level).sum() for own in prints])
         self.spacing = np.array([own.spacing for own in prints])[self.owners]
         self.finest = finest_level(self.spacing) == level
         self.overview = finest_level(self.spacing) + 2 < level
@@ -98,14 +100,17 @@ def _evidence(
     evidence = faint * np.sqrt(faint_count) * ((strong >= _ALIKE) & (strong_count >= _FEWEST_POINTS))
     same_size = np.all(np.isclose(ours.spacing[rows, None], theirs.spacing[columns], rtol=0.05), axis=2)
     finest = ours.finest[rows, None]
-    exact = same_size & finest & (np.minimum(strong, faint) >= 0.95) & (faint_count >= _FEWEST_POINTS)
     # Where voxels are of one size, little of their noise is lost in a copy, so more is asked.
     least = np.where(finest, 0.4, np.where(ours.overview[rows, None], 0.5, 0.9))
-    convincing = (faint >= least) & (evidence >= np.where(finest, 5.5, 10))
-    # Only interpolation changes the noise, and it would move the landmark within its voxel. So one structure on one
-    # lattice with other noise is a second scan, as of a phantom.
-    unmoved = np.abs(ours.offsets[rows, None] - theirs.offsets[columns]).max(axis=2, initial=0) < 0.02
-    rescanned = same_size & finest & unmoved & (strong >= 0.995) & (faint < 0.8) & (faint_count >= 100)
+    convincing = (faint >= least) & (evidence >= np.where(finest, 5.5, 10)) & (faint_count >= 100)
+    # Interpolation would move a landmark within its voxel. Without it, a copy has the very same grain, and one
+    # structure with other noise is a second scan, as of a phantom.
+    shift = ours.offsets[rows, None] - theirs.offsets[columns]
+    on_one_lattice = same_size & finest & (np.abs(shift - shift.round()).max(axis=2, initial=0) < 0.25)
+    grain, grain_count = _agreement(ours.grain[rows], theirs.grain[columns], strength=1)
+    exact = on_one_lattice & (strong >= 0.9) & (faint >= 0.85) & (grain >= 0.65) & (grain_count >= _FEWEST_POINTS)
+    rescanned = on_one_lattice & (strong >= 0.995) & (strong_count >= _FEWEST_POINTS) & (faint < 0.95) & ~exact
+    rescanned &= ours.whole_numbers[rows, None] == theirs.whole_numbers[columns]  # rounding is new noise too
     return np.where(rescanned, -np.inf, evidence.clip(0) * (exact | convincing | ~same_size)), exact
 
 

@@ -1,5 +1,6 @@
 """What a model has learned from, and whether new cases are among it."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ import numpy as np
 
 from voxwise.core.cohort import Case
 from voxwise.core.errors import refusal
-from voxwise.identity.fingerprint import POINTS, Fingerprint
+from voxwise.identity.fingerprint import GRAIN_POINTS, POINTS, Fingerprint
 from voxwise.identity.matching import matches
 from voxwise.identity.patients import Identity, id_digest
 
+_BY_LANDMARK = ("levels", "hashes", "offsets", "grain", "whole_numbers")  # as in a fingerprint
+_PACKED = {"hashes": POINTS, "grain": GRAIN_POINTS}
 NO_FOLD = -1
 SCAN, PATIENT = "this scan", "this patient"
 
@@ -34,25 +37,25 @@ class LearnedScans:
 
     def arrays(self) -> dict[str, np.ndarray]:
         digests = "\n".join(" ".join(own.digests) for own in self.prints)
-        hashes = b"".join(own.hashes.tobytes() for own in self.prints)
-        return {
+        by_landmark = {name: np.concatenate([own.arrays()[name] for own in self.prints]) for name in _BY_LANDMARK}
+        packed = {name: np.frombuffer(zlib.compress(by_landmark[name].tobytes(), 1), np.uint8) for name in _PACKED}
+        by_scan: dict[str, np.ndarray] = {
             "folds": np.array(self.folds, np.int32),
             "digests": np.frombuffer(digests.encode(), np.uint8),
             "spacings": np.array([own.spacing for own in self.prints]),
             "landmarks": np.array([len(own.levels) for own in self.prints], np.int32),
-            "levels": np.concatenate([own.levels for own in self.prints]),
-            "offsets": np.concatenate([own.offsets for own in self.prints]),
-            "hashes": np.frombuffer(zlib.compress(hashes, level=1), np.uint8),
         }
+        return by_scan | by_landmark | packed
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
-        starts = np.cumsum(arrays["landmarks"])[:-1]
-        hashes = np.frombuffer(zlib.decompress(arrays["hashes"].tobytes()), np.int8).reshape(-1, POINTS)
+        arrays = arrays | {
+            name: np.frombuffer(zlib.decompress(arrays[name].tobytes()), np.int8).reshape(-1, points)
+            for name, points in _PACKED.items()
+        }
         digests = [tuple(line.split()) for line in arrays["digests"].tobytes().decode().split("\n")]
-        by_scan = [np.split(array, starts) for array in (arrays["levels"], hashes, arrays["offsets"])]
-        prints = map(Fingerprint, digests, arrays["spacings"], *by_scan)
-        return cls(tuple(prints), tuple(arrays["folds"].tolist()))
+        parts = [np.split(arrays[name], np.cumsum(arrays["landmarks"])[:-1]) for name in _BY_LANDMARK]
+        return cls(tuple(map(Fingerprint, digests, arrays["spacings"], *parts)), tuple(arrays["folds"].tolist()))
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,13 @@ class Learned:
     patients: frozenset[str]
 
     def overlap(self, cases: Sequence[Case], identities: Sequence[Identity]) -> list[str]:
-        """For each case as its table gave it: SCAN, PATIENT, or a blank for one that is new to the model."""
+        """For each case: SCAN, PATIENT, or a blank for one that is new to the model."""
         found = []
         for case, identity, folds in zip(cases, identities, self.scans.folds_of(identities), strict=True):
-            ids = identity.dicom_ids | ({id_digest(case.patient)} if case.patient else set())
+            # Where a table has no patient column, a case's own name stands for its patient.
+            named = case.patient or case.name
+            tabled = case.row and not re.fullmatch(r"row-\d+", named)
+            ids = identity.dicom_ids | ({id_digest(named)} if tabled else set())
             found.append(SCAN if folds else PATIENT if ids & self.patients else "")
         return found
 

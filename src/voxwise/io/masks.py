@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from voxwise.core.cohort import SHARED, Mask
+from voxwise.core.cohort import SHARED, Mask, Source
+from voxwise.core.errors import InputError
 from voxwise.core.grid import Grid
 from voxwise.core.scan import Scan
 from voxwise.io.placement import place_mask
@@ -34,6 +35,15 @@ def read_mask(mask: Mask, scans: Mapping[str, Scan] | None = None, own: str = SH
     whole = union([patch for _, patch in drawing.parts])
     region, *segments = drawing.slices.place([whole, *map(union, by_title.values())])
     return Marked(replace(region, notes=drawing.notes), dict(zip(by_title, segments, strict=True)), drawing.phases)
+
+
+def foreground(scan: Scan, source: Source) -> Marked:
+    """The higher of a scan's two values."""
+    voxels = scan.array
+    marked = voxels > voxels.min()
+    if not marked.any() or (voxels[marked] != voxels.max()).any():
+        raise InputError(f"{source} does not have two values, so it cannot be its own mask as the other scans are.")
+    return Marked(Scan.of(marked, scan.affine), {}, [])
 
 
 def _drawing(mask: Mask, scans: Mapping[str, Scan], own: str) -> Drawing:

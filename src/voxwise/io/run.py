@@ -21,9 +21,10 @@ from voxwise.io.unfinished import locked
 # What voxwise writes, and so all that --overwrite may remove.
 _FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve", "loss", "held-out-auc")
 _OWN = (
-    *("model/model.json", "model/fold-*.safetensors", "model/scans.safetensors"),
+    *("model/model.json", "model/fold-*.safetensors", "model/scans.safetensors", "model/encoder.safetensors"),
     *("recipe.toml", "predictions.csv", "baseline.csv", "cohort.csv"),
-    *("metrics.json", "metrics-by-site.json", "run.json", "report.html", "report-shareable.html"),
+    *("metrics.json", "metrics-by-site.json", "metrics-by-expert.json", "expert-outputs.csv"),
+    *("run.json", "report.html", "report-shareable.html"),
     *("medmnist/*mnist3d*@*.csv", *(f"figures/{name}.svg" for name in _FIGURES)),
 )
 _CASE_COLUMNS = ("case", "patient", "label", "split", "fold")
@@ -79,6 +80,11 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         return self._json("metrics.json")
+
+    @property
+    def metrics_by_expert(self) -> dict[str, Any]:
+        """Each expert alone, in the form of `metrics`. Empty for a run from before there were experts."""
+        return self._json("metrics-by-expert.json") if (self.path / "metrics-by-expert.json").is_file() else {}
 
     @property
     def predictions(self) -> pd.DataFrame:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from voxwise.core.errors import InputError, some
+from voxwise.core.labels import label_key
 from voxwise.io.header import key
-from voxwise.io.labels import label_key
 from voxwise.io.sheet import Sheet
 from voxwise.io.workbooks.worksheet import is_error
 

@@ -25,11 +25,11 @@ from voxwise.core.cohort import (
     patient_key,
 )
 from voxwise.core.errors import InputError, Problem, some
+from voxwise.core.labels import class_names, label_key
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.io import roles
 from voxwise.io.header import key
-from voxwise.io.labels import class_names, label_key
 from voxwise.io.markups import is_markups, read_point
 from voxwise.io.region_columns import find_masks
 from voxwise.io.sheet import Sheet, names_file, read_sheet, sample

@@ -50,6 +50,15 @@ class Unfinished:
         request = hashlib.sha256(self._text.encode()).hexdigest()[:12]
         return self._file.with_name(f"fold-{fold}-{repeat}-{request}.safetensors")
 
+    def mark_done(self, fold: int) -> None:
+        self._mark(fold).touch()
+
+    def is_done(self, fold: int) -> bool:
+        return self._mark(fold).exists()
+
+    def _mark(self, fold: int) -> Path:
+        return self.checkpoint(fold, 0).with_suffix(".done")
+
     def hold(self, fold: int) -> AbstractContextManager[None]:
         return locked(self._file.with_name(f"fold-{fold}.lock"), 0, f"this fold in {self._run}")
 
@@ -57,7 +66,7 @@ class Unfinished:
         """Work that was saved for another request is refused or, with `overwrite`, dropped."""
         if self.is_current():
             return
-        if self._file.is_file() and any(self._file.parent.glob("fold-*.safetensors")) and not overwrite:
+        if self._file.is_file() and any(self._file.parent.glob("fold-*-*")) and not overwrite:
             before = json.loads(self._file.read_bytes())
             changes = []
             for kind, new in self._request.items():

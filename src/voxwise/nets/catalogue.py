@@ -31,6 +31,7 @@ from voxwise.nets.classifier import Classifier, Neck, PeakNeck
 from voxwise.nets.sdr_former import DRFormer, SDRNeck
 
 SIAMESE = "snn-"
+DEFAULT = "compact"  # what `auto` means
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ _CD_BLOCK = {"attention": ("cam", "self"), "feed_forward": ("idfn", "ffn")}
 _RESNET = _CD_BLOCK | {"attention": ("none", "cam", "self"), "convolution": ("3d", "2.5d", "acs")}
 
 CATALOGUE = {
-    "auto": Entry(
-        resnet.compact, "voxwise's default", fusion="siamese", neck=PeakNeck, learning_rate=2e-3, optimizer="muon"
+    DEFAULT: Entry(
+        resnet.compact, "voxwise's own; `auto`", fusion="siamese", neck=PeakNeck, learning_rate=2e-3, optimizer="muon"
     ),
     "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck),
     "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER),
@@ -86,7 +87,13 @@ CATALOGUE = {
 }
 
 
+def lasting_name(model: str) -> str:
+    """The name that a saved model keeps, since `auto` may come to mean another network."""
+    return model.replace("auto", DEFAULT) if model.removeprefix(SIAMESE) == "auto" else model
+
+
 def entry(model: str) -> Entry:
+    model = lasting_name(model)
     if model.removeprefix(SIAMESE) not in CATALOGUE:
         raise InputError(f"There is no model '{model}'. The models are {', '.join(CATALOGUE)}, and snn-<name>.")
     return CATALOGUE[model.removeprefix(SIAMESE)]
@@ -111,10 +118,10 @@ def defaults(options: Architecture) -> dict[str, Any]:
     return own | {"fusion": fusion, "merge": None if fusion == "channels" else row.merge}
 
 
-def build(options: Architecture, phases: int, classes: int, shape: Sequence[int], measurements: int = 0) -> Classifier:
+def build(options: Architecture, phases: int, classes: int, shape: Sequence[int]) -> Classifier:
     row = entry(options.model)
     plan = Blueprint(phases, as_shape(shape), options.filled(**defaults(options)))
-    return Classifier(row.backbone, row.neck, plan, classes, measurements)
+    return Classifier(row.backbone, row.neck, plan, classes)
 
 
 def create_model(

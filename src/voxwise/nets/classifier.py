@@ -50,24 +50,18 @@ class PeakNeck(Neck):
 
 
 class Head(nn.Module):
-    """From the embedding, and the first `measurements` of the lesion, to logits."""
+    """From the embedding to logits, in full precision."""
 
-    def __init__(self, channels: int, hidden: int, classes: int, measurements: int) -> None:
+    def __init__(self, channels: int, hidden: int, classes: int) -> None:
         super().__init__()
+        self.classes = classes
         self.layers: nn.Module = nn.Linear(channels, classes)
         if hidden:
             self.layers = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, classes))
-        self.measured, self.measurements, self.classes = None, measurements, classes
-        if measurements:
-            self.measured = nn.Sequential(nn.Linear(measurements, 32), nn.GELU(), nn.Linear(32, classes, bias=False))
 
-    def forward(self, embedding: Tensor, measurements: Tensor | None) -> Tensor:
+    def forward(self, embedding: Tensor) -> Tensor:
         with nullcontext() if embedding.is_meta else torch.autocast(embedding.device.type, enabled=False):
-            logits = self.layers(embedding.float())
-            if self.measured is None:
-                return logits
-            assert measurements is not None
-            return logits + self.measured(measurements[:, : self.measurements])
+            return self.layers(embedding.float())
 
 
 class Classifier(nn.Module):
@@ -82,7 +76,6 @@ class Classifier(nn.Module):
         neck: type[Neck],
         plan: Blueprint,
         classes: int,
-        measurements: int = 0,
     ) -> None:
         super().__init__()
         phases = plan.inputs
@@ -101,11 +94,11 @@ class Classifier(nn.Module):
         ]
         self.merges = nn.ModuleList(merges)
         self.neck = neck(plan, list(self.streams.values()), [cast(int, merge.channels) for merge in merges])
-        self.head = Head(self.neck.channels, self.neck.hidden, classes, measurements)
+        self.head = Head(self.neck.channels, self.neck.hidden, classes)
 
-    def forward(self, x: Tensor, present: Tensor | None = None, measurements: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
         present = x.new_ones(x.shape[:2], dtype=torch.bool) if present is None else present
-        return self.head(self.embed(self.encode(x, present), present), measurements)
+        return self.head(self.embed(self.encode(x, present), present))
 
     def encode(self, x: Tensor, present: Tensor) -> Features:
         """One map a stream, (B, P, C, d, h, w); P is 1 where the phases went in as channels."""

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from voxwise.nets.backbone import Backbone, Blueprint
 from voxwise.nets.classifier import Neck

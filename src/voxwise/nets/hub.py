@@ -23,14 +23,12 @@ def read_weights(name: str) -> Weights:
 
 
 def _download(name: str) -> Path:
-    try:
-        from huggingface_hub import hf_hub_download
-    except ImportError:
-        raise InputError("Weights from the hub need an extra package: pip install huggingface_hub") from None
+    from huggingface_hub import hf_hub_download
+
     try:
         return Path(hf_hub_download(name, _FILE))
     except Exception as error:  # the client passes on its HTTP library's own errors
         raise InputError(
             f"{name} is not a folder, and could not be fetched from the hub ({type(error).__name__}). "
-            f"Save that model's {_FILE} in a folder, and give the folder to --pretrained."
+            f"Save that model's {_FILE} in a folder, and give that folder to --pretrained or --encoder."
         ) from None

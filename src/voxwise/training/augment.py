@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional as F
 
-from voxwise.core.recipe import AXES, BOX_SPACING, Recipe
+from voxwise.core.plan import AXES, NetworkPlan
 
 _WITHOUT_BORDER_PADDING = {"mps"}
 
@@ -14,51 +14,50 @@ _WITHOUT_BORDER_PADDING = {"mps"}
 class Augmenter:
     """From stored crops (B, P, *crop_shape) to inputs (B, P, *shape). A case's phases move together."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        assert recipe.shape and recipe.crop_shape
-        self.recipe = recipe
-        self.shape, self.stored = np.array(recipe.shape), np.array(recipe.crop_shape)
-        self.spacing, self.orders = np.array(recipe.spacing or BOX_SPACING), recipe.axis_orders
-        self.mirrored = [axis in recipe.mirrored for axis in AXES]
+    def __init__(self, plan: NetworkPlan) -> None:
+        self.plan = plan
+        self.shape, self.stored = np.array(plan.shape), np.array(plan.crop_shape)
+        self.spacing, self.orders = np.array(plan.spacing), plan.axis_orders
+        self.mirrored = [axis in plan.mirrored for axis in AXES]
 
     def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        recipe = self.recipe
+        plan = self.plan
         cases = self.resample(voxels, *self.transforms(len(voxels), random))
         if len(self.orders) > 1:
             orders = random.choice(self.orders, len(voxels)) + 1
             cases = [case.permute(0, *order) for case, order in zip(cases, orders, strict=True)]
         voxels = torch.stack(cases)
-        if recipe.noise:
-            voxels += recipe.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(voxels)
-        for case in np.flatnonzero(random.random(len(voxels)) < recipe.erasing):
+        if plan.noise:
+            voxels += plan.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(voxels)
+        for case in np.flatnonzero(random.random(len(voxels)) < plan.erasing):
             size = np.ceil(self.shape * random.uniform(0.2, 0.5, 3)).astype(int)
             start = random.integers(self.shape - size + 1)
             voxels[int(case)][(slice(None), *map(slice, start, start + size))] = 0
-        if recipe.phase_dropout and present.shape[1] > 1:
+        if plan.phase_dropout and present.shape[1] > 1:
             luck = (
                 torch.from_numpy(random.random(present.shape, np.float32)).to(present.device).masked_fill(~present, -1)
             )
-            present = (luck >= recipe.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
+            present = (luck >= plan.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
         return voxels, present
 
     def transforms(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
         """Maps (count, 3, 4) from an input voxel to the stored voxel that it shows, both counted from the centre,
         and for each the one axis about which it rotates and scales; None where it does so about all three.
         """
-        recipe = self.recipe
+        plan = self.plan
         # Turned cases come in so many poses that the faster way is enough. Those that keep their pose need more.
-        axes = None if recipe.tilt and not recipe.turns else random.integers(3 if recipe.tilt else 1, size=count)
+        axes = None if plan.tilt and not plan.turns else random.integers(3 if plan.tilt else 1, size=count)
         about, scaled = (np.ones(3), np.ones(3)) if axes is None else (np.eye(3)[axes], 1 - np.eye(3)[axes])
-        warped = random.random((count, 1)) < recipe.warping
-        largest = np.array([recipe.rotation or 0, recipe.tilt or 0, recipe.tilt or 0])
+        warped = random.random((count, 1)) < plan.warping
+        largest = np.array([plan.rotation, plan.tilt, plan.tilt])
         angles = warped * about * largest * random.uniform(-1, 1, (count, 3 if axes is None else 1))
         linear = Rotation.from_rotvec(angles, degrees=True).as_matrix()
         linear = linear * np.where(self.mirrored, random.choice([-1, 1], (count, 1, 3)), 1)
         # Rotations are rigid in millimetres, not in voxels.
         linear = linear * self.spacing / self.spacing[:, None]
-        linear *= 1 + (recipe.zoom * warped * scaled * random.uniform(-1, 1, (count, 1)))[:, None]
+        linear *= 1 + (plan.zoom * warped * scaled * random.uniform(-1, 1, (count, 1)))[:, None]
         # Whole voxels, so that a shift alone needs no interpolation.
-        shift = (recipe.shift * self.shape * random.uniform(-1, 1, (count, 3))).round()
+        shift = (plan.shift * self.shape * random.uniform(-1, 1, (count, 3))).round()
         return np.concatenate([linear, (shift - (self.stored - self.shape) % 2 / 2)[..., None]], axis=2), axes
 
     def resample(self, voxels: Tensor, transforms: np.ndarray, axes: np.ndarray | None) -> list[Tensor]:

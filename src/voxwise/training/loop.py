@@ -11,14 +11,15 @@ from torch import Tensor
 
 from voxwise.core.crops import Crops
 from voxwise.core.errors import InputError
+from voxwise.core.plan import InputPlan, NetworkPlan
 from voxwise.core.progress import Advance
-from voxwise.core.recipe import Architecture, Preparation, Recipe
-from voxwise.evaluation.metrics import auc
-from voxwise.inference.device import place
-from voxwise.inference.member import Member
-from voxwise.training import team
+from voxwise.core.recipe import Architecture
+from voxwise.nets.device import place
+from voxwise.statistics.metrics import auc
+from voxwise.training import distributed
 from voxwise.training.augment import Augmenter
 from voxwise.training.checkpoint import Checkpoint, History, Tensors, moments, restore_moments
+from voxwise.training.network import FoldNetwork
 from voxwise.training.objectives import Objective
 from voxwise.training.step import Stepper
 
@@ -31,7 +32,8 @@ class Fold:
 
     index: int
     repeat: int
-    recipe: Recipe
+    plan: NetworkPlan
+    inputs: InputPlan
     crops: Crops
     labels: np.ndarray
     classes: int
@@ -42,14 +44,13 @@ class Fold:
     @property
     def steps(self) -> int:
         """The steps in an epoch."""
-        assert self.recipe.batch
-        return math.ceil(len(self.training) / self.recipe.batch)
+        return math.ceil(len(self.training) / self.plan.batch)
 
     @property
     def drawn(self) -> np.ndarray:
         """How often a case of each class is shown in an epoch."""
         counts = np.bincount(self.labels[self.training], minlength=self.classes).clip(1)
-        weights = counts**-self.recipe.balance
+        weights = counts**-self.plan.balance
         return weights * counts.sum() / (weights @ counts)
 
     def batches(self, random: np.random.Generator) -> np.ndarray:
@@ -58,30 +59,26 @@ class Fold:
         ends = np.floor(np.cumsum(self.drawn[self.labels[order]]) + random.random()).astype(int)
         rows = random.permutation(np.repeat(order, np.diff(ends, prepend=0)))
         # The last batch is filled from the first: BatchNorm needs full batches, and kernels are tuned per shape.
-        return np.resize(rows, (self.steps, self.recipe.batch or 1))
-
-
-def total_epochs(recipe: Recipe) -> int:
-    return (recipe.epochs or 0) + ((recipe.cccl_epochs or 0) if recipe.cccl == "pretrain" else 0)
+        return np.resize(rows, (self.steps, self.plan.batch))
 
 
 def begin(
-    fold: Fold, device: torch.device, initialise: Callable[[Member], None] | None = None
-) -> tuple[Member, Objective, Objective]:
-    """An untrained member, and its objectives for CcCL pre-training and for the supervised stage."""
-    recipe = fold.recipe
+    fold: Fold, device: torch.device, initialise: Callable[[FoldNetwork], None] | None = None
+) -> tuple[FoldNetwork, Objective, Objective]:
+    """An untrained fitted, and its objectives for CcCL pre-training and for the supervised stage."""
+    plan = fold.plan
     with torch.random.fork_rng([]):
-        seed = np.random.SeedSequence([recipe.seed, fold.index, fold.repeat])
+        seed = np.random.SeedSequence([plan.seed, fold.index, fold.repeat])
         torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
-        member = Member(recipe.part(Architecture), recipe.part(Preparation), fold.classes)
-        pretraining = Objective(member.network, recipe, 0, 1)
-        contrastive = recipe.cccl_weight if recipe.cccl == "joint" else 0
-        supervised = Objective(member.network, recipe, 1, contrastive, fold.drawn)
+        fitted = FoldNetwork(plan.part(Architecture), fold.inputs, fold.classes)
+        pretraining = Objective(fitted.network, plan, 0, 1)
+        contrastive = plan.cccl_weight if plan.cccl == "joint" else 0
+        supervised = Objective(fitted.network, plan, 1, contrastive, fold.drawn)
     if initialise:
-        initialise(member)
-    member.fit_inputs(fold.crops, fold.training, fold.labels[fold.training])
-    place(member, device)
-    return member, pretraining, supervised
+        initialise(fitted)
+    fitted.fit_intensity(fold.crops, fold.training)
+    place(fitted, device)
+    return fitted, pretraining, supervised
 
 
 def fit(
@@ -89,48 +86,46 @@ def fit(
     device: torch.device,
     checkpoint: Checkpoint,
     advance: Advance,
-    initialise: Callable[[Member], None] | None = None,
+    initialise: Callable[[FoldNetwork], None] | None = None,
     compiled: bool = False,
-) -> tuple[Member, History]:
+) -> tuple[FoldNetwork, History]:
     """Trains from wherever `checkpoint` left off.
 
     Held-out cases only draw the learning curves, unless `keep = best` makes them tuning data.
     """
-    recipe = fold.recipe
-    assert recipe.epochs
-    member, pretraining, supervised = begin(fold, device, initialise)
-    member.alone = True  # the curves are to show what the network learns
+    plan = fold.plan
+    fitted, pretraining, supervised = begin(fold, device, initialise)
     position, stored = checkpoint.load()
-    member.load_state_dict(stored.get("member", {}), strict=bool(stored))
+    fitted.load_state_dict(stored.get("fitted", {}), strict=bool(stored))
     best = stored.get("best", {})
-    first = total_epochs(recipe) - recipe.epochs
-    for objective, epochs in ((pretraining, range(first)), (supervised, range(first, first + recipe.epochs))):
+    first = plan.pretraining_epochs
+    for objective, epochs in ((pretraining, range(first)), (supervised, range(first, first + plan.epochs))):
         if position.epochs >= epochs.stop:
             continue
-        step = Stepper(objective, recipe, device, compiled)
+        step = Stepper(objective, plan, device, compiled)
         if position.epochs > epochs.start:
             objective.projection.load_state_dict(stored.get("projection", {}))
             restore_moments(step.optimizer, objective, stored["moments"])
         for epoch in range(position.epochs - epochs.start, len(epochs)):
-            random = np.random.default_rng([recipe.seed, fold.index, fold.repeat, objective is pretraining, epoch])
-            loss = _mean_loss(epoch_steps(member, step, fold, random, (epoch, len(epochs))), epoch, advance)
+            random = np.random.default_rng([plan.seed, fold.index, fold.repeat, objective is pretraining, epoch])
+            loss = _mean_loss(epoch_steps(fitted, step, fold, random, (epoch, len(epochs))), epoch, advance)
             position.epochs += 1
-            if team.rank():
+            if distributed.rank():
                 continue  # the first process alone scores and saves
             if objective is supervised:
-                position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(member, fold, epoch + 1))
+                position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(fitted, fold, epoch + 1))
                 score = position.history[-1].get("held_out_auc")
-                if recipe.keep == "best" and score is not None and score > position.best_auc:
-                    best, position.best_auc = _copy(member.state_dict()), score
-            if position.epochs == total_epochs(recipe):
-                member.load_state_dict(best, strict=bool(best))
-                checkpoint.save(position, {"member": member.state_dict()})
+                if plan.keep == "best" and score is not None and score > position.best_auc:
+                    best, position.best_auc = _copy(fitted.state_dict()), score
+            if position.epochs == plan.total_epochs:
+                fitted.load_state_dict(best, strict=bool(best))
+                checkpoint.save(position, {"fitted": fitted.state_dict()})
             elif checkpoint.is_due():
-                state = {"member": member.state_dict(), "best": best, "projection": objective.projection.state_dict()}
+                state = {"fitted": fitted.state_dict(), "best": best, "projection": objective.projection.state_dict()}
                 checkpoint.save(position, state | {"moments": moments(step.optimizer, objective)})
-    member.mirrors = recipe.mirrored * recipe.test_flips  # only now, since the curves would cost four times as much
-    member.alone = False
-    return member.eval(), position.history
+    # Only now, since the curves would cost four times as much.
+    fitted.mirrors = plan.mirrored if plan.test_flips else ""
+    return fitted.eval(), position.history
 
 
 def _copy(tensors: Tensors) -> Tensors:
@@ -138,15 +133,14 @@ def _copy(tensors: Tensors) -> Tensors:
 
 
 def epoch_steps(
-    member: Member, step: Stepper, fold: Fold, random: np.random.Generator, at: tuple[int, int]
+    fitted: FoldNetwork, step: Stepper, fold: Fold, random: np.random.Generator, at: tuple[int, int]
 ) -> Iterator[Tensor]:
     """Trains epoch `at[0]` of `at[1]`, and yields each step's loss."""
-    augment, crops = Augmenter(fold.recipe), fold.resident or fold.crops
-    member.train()
+    augment, crops = Augmenter(fold.plan), fold.resident or fold.crops
+    fitted.train()
     for index, rows in enumerate(fold.batches(random)):
-        voxels, present, measurements = member.inputs(crops.take(rows))
-        batch = (*augment(voxels, present, random), measurements)
-        labels = torch.from_numpy(fold.labels[rows]).to(voxels.device)
+        batch = augment(*fitted.inputs(crops.take(rows)), random)
+        labels = torch.from_numpy(fold.labels[rows]).to(batch[0].device)
         yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, labels, random)
 
 
@@ -155,20 +149,19 @@ def _mean_loss(steps: Iterator[Tensor], epoch: int, advance: Advance) -> float:
     for own in steps:
         losses.append(own)
         advance()
-    loss = team.gathered(torch.stack(losses)).mean().item()
+    loss = distributed.gathered(torch.stack(losses)).mean().item()
     if not math.isfinite(loss):
         raise InputError(f"The loss stopped being finite in epoch {epoch + 1}. Try a lower --learning-rate.")
     return loss
 
 
-def _held_out(member: Member, fold: Fold, epoch: int) -> dict[str, float | None]:
+def _held_out(fitted: FoldNetwork, fold: Fold, epoch: int) -> dict[str, float | None]:
     """Nothing for most epochs, since scoring costs time."""
-    recipe = fold.recipe
-    assert recipe.epochs
-    every = 1 if recipe.keep == "best" else math.ceil(recipe.epochs / _CURVE_POINTS)
-    if not len(fold.held_out) or (recipe.epochs - epoch) % every:
+    plan = fold.plan
+    every = 1 if plan.keep == "best" else math.ceil(plan.epochs / _CURVE_POINTS)
+    if not len(fold.held_out) or (plan.epochs - epoch) % every:
         return {}
-    log_p, labels = log_softmax(member.logits(fold.crops, fold.held_out), axis=1), fold.labels[fold.held_out]
+    log_p, labels = log_softmax(fitted.logits(fold.crops, fold.held_out), axis=1), fold.labels[fold.held_out]
     score = auc(labels, np.exp(log_p))
     return {
         "held_out_loss": -log_p[range(len(labels)), labels].mean(),

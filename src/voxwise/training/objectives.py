@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxwise.core.recipe import Schedule
-from voxwise.inference.member import Batch
 from voxwise.nets.classifier import Classifier
-from voxwise.training import team
+from voxwise.training import distributed
+from voxwise.training.network import Batch
 
 
 def shuffle_slices(voxels: Tensor, random: np.random.Generator) -> Tensor:
@@ -25,9 +25,9 @@ def mixed(batch: Batch, share: float) -> Batch:
 
     A phase that the other case lacks stays as it is.
     """
-    voxels, present, measurements = batch
+    voxels, present = batch
     other = (present.roll(1, 0) * (1 - share))[..., None, None, None]
-    return voxels.lerp(voxels.roll(1, 0), other), present, measurements.lerp(measurements.roll(1, 0), 1 - share)
+    return voxels.lerp(voxels.roll(1, 0), other), present
 
 
 def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float) -> Tensor:
@@ -45,13 +45,13 @@ def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float)
 class Objective(nn.Module):
     """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL.
 
-    In a team each process runs its share of the batch, and CcCL's negatives come from all of them.
+    Under torchrun each process runs its share of the batch, and CcCL's negatives come from all of them.
     """
 
     def __init__(
         self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float, drawn: ArrayLike = 1.0
     ) -> None:
-        """Each class is `drawn` times as often as is natural. Allowing for that here keeps the logits unbiased."""
+        """Each class is `drawn` times as often as is natural. Logit adjustment keeps the outputs unbiased."""
         super().__init__()
         self.register_buffer("bias", torch.tensor(np.log(drawn), dtype=torch.float32))
         self.network, self.schedule = network, schedule
@@ -66,19 +66,20 @@ class Objective(nn.Module):
         if self.schedule.mixup and not self.contrastive:  # a blend belongs to no one class, which CcCL needs
             share = 0.5 + abs(random.beta(self.schedule.mixup, self.schedule.mixup) - 0.5)
             batch, targets = mixed(batch, share), targets.lerp(targets.roll(1, 0), 1 - share)
-        voxels, present, measurements = map(team.share, batch)
+        voxels, present = map(distributed.share, batch)
+        count = len(voxels)
         if self.contrastive:
-            voxels = torch.cat([voxels, team.share(shuffle_slices(batch[0], random))])
+            voxels = torch.cat([voxels, distributed.share(shuffle_slices(batch[0], random))])
             present = present.repeat(2, 1)
         embedding = self.network.embed(self.network.encode(voxels, present), present)
         loss = embedding.new_zeros((), dtype=torch.float32)
         if self.supervised:
-            logits = self.network.head(embedding[: len(measurements)], measurements) + self.get_buffer("bias")
+            logits = self.network.head(embedding[:count]) + self.get_buffer("bias")
             loss = loss + self.supervised * F.cross_entropy(
-                logits, team.share(targets), label_smoothing=self.schedule.label_smoothing
+                logits, distributed.share(targets), label_smoothing=self.schedule.label_smoothing
             )
         if self.contrastive:
             with torch.autocast(voxels.device.type, enabled=False):
-                z, z_positive = map(team.gathered, self.projection(embedding.float()).chunk(2))
+                z, z_positive = map(distributed.gathered, self.projection(embedding.float()).chunk(2))
                 loss = loss + self.contrastive * cccl_loss(z, z_positive, labels, self.schedule.cccl_temperature)
         return loss

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from voxwise.core.errors import InputError
-from voxwise.inference.member import Member
 from voxwise.nets.convolution import ACSConv, Conv
 from voxwise.nets.dinov2 import CELLS, SliceEncoder
 from voxwise.nets.hub import USUAL, Weights, read_weights
 from voxwise.nets.resnet import Residual
 from voxwise.nets.vit import from_published
+from voxwise.training.network import FoldNetwork
 
 
 class Pretrained:
@@ -27,9 +27,9 @@ class Pretrained:
         self.credit = "a pretrained 2D network" if Path(self.name).exists() else self.name
         self.weights = read_weights(self.name)
 
-    def apply(self, member: Member, fold: int = 0) -> None:
+    def apply(self, fitted: FoldNetwork, fold: int = 0) -> None:
         try:
-            for backbone in member.network.backbones:
+            for backbone in fitted.network.backbones:
                 if isinstance(backbone, SliceEncoder):
                     backbone.load_state_dict(from_published(self.weights, CELLS) | {"grey": backbone.grey})
                 else:

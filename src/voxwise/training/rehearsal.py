@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from voxwise.training import team
+from voxwise.training import distributed
 from voxwise.training.loop import Fold, begin, epoch_steps
 from voxwise.training.step import Stepper
 
@@ -23,12 +23,12 @@ class Pace:
 
 def rehearse(fold: Fold, device: torch.device, steps: int) -> Pace:
     """Compiling takes minutes and made the CPU slower, so it is tried only for long work on CUDA."""
-    member, _, objective = begin(fold, device)
+    network, _, objective = begin(fold, device)
 
     def timed(compiled: bool) -> tuple[float, float]:
-        step, marks = Stepper(objective, fold.recipe, device, compiled), [time.perf_counter()]
+        step, marks = Stepper(objective, fold.plan, device, compiled), [time.perf_counter()]
         while len(marks) <= _WARMING + _TIMED:
-            for loss in epoch_steps(member, step, fold, np.random.default_rng(0), (0, 1000)):
+            for loss in epoch_steps(network, step, fold, np.random.default_rng(0), (0, 1000)):
                 loss.item()  # waits for the device
                 marks.append(time.perf_counter())
                 if len(marks) > _WARMING + _TIMED:
@@ -40,10 +40,10 @@ def rehearse(fold: Fold, device: torch.device, steps: int) -> Pace:
 
 def fastest(timed: Callable[[bool], tuple[float, float]], steps: int, may_compile: bool) -> Pace:
     """`timed(compiled)` gives the seconds spent in starting up, and then on each step."""
-    eager = team.largest(timed(False)[1])
+    eager = distributed.largest(timed(False)[1])
     if may_compile and eager * steps > _SECONDS_WORTH_COMPILING:
         try:
-            start, compiled = map(team.largest, timed(True))
+            start, compiled = map(distributed.largest, timed(True))
         except torch._dynamo.exc.TorchDynamoException:  # no Triton or no C compiler, as on Windows
             return Pace(eager, compiled=False)
         if start + compiled * steps < eager * steps:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from voxwise.core.recipe import Schedule
-from voxwise.inference.device import place, training_precision
-from voxwise.inference.member import Batch
-from voxwise.training import memory, team
+from voxwise.nets.device import place, training_precision
+from voxwise.training import distributed, memory
+from voxwise.training.network import Batch
 from voxwise.training.objectives import Objective
 from voxwise.training.optimizer import make_optimizer
 
@@ -34,7 +34,7 @@ class Stepper:
         place(objective, device)
         self.objective, self.schedule, self.device = objective, schedule, device
         self.shared = None
-        if team.size() > 1:
+        if distributed.size() > 1:
             # Pre-training leaves the head unused, as an absent phase does its backbone.
             self.shared = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
         self.loss = torch.compile(self.shared or objective) if compiled else self.shared or objective
@@ -48,8 +48,11 @@ class Stepper:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.schedule, progress)
         self.parts = self.parts or self._parts(batch)
-        # Each part gives every process of a team the same number of cases.
-        sizes = [len(part) * team.size() for part in np.array_split(range(len(labels) // team.size()), self.parts)]
+        # Each part gives every process the same number of cases.
+        sizes = [
+            len(part) * distributed.size()
+            for part in np.array_split(range(len(labels) // distributed.size()), self.parts)
+        ]
         total = torch.zeros((), device=self.device)
         for index, (*inputs, own) in enumerate(zip(*(whole.split(sizes) for whole in (*batch, labels)), strict=True)):
             with self.shared.no_sync() if self.shared and index + 1 < self.parts else nullcontext():
@@ -76,4 +79,6 @@ class Stepper:
             kept = memory.kept_bytes(network.eval(), *(whole[:2] for whole in batch)) / 2
         network.train()
         views = 2 if self.objective.contrastive else 1
-        return int(team.largest(memory.parts_needed(views * kept, len(batch[0]) // team.size(), self.device)))
+        return int(
+            distributed.largest(memory.parts_needed(views * kept, len(batch[0]) // distributed.size(), self.device))
+        )

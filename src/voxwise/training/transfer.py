@@ -7,8 +7,7 @@ from torch import Tensor
 
 from voxwise.core.errors import InputError, some
 from voxwise.core.recipe import Architecture
-from voxwise.inference.ensemble import Ensemble
-from voxwise.inference.member import Member
+from voxwise.training.network import FoldNetwork
 
 _PARTS = {"backbones": "backbone", "merges": "phase merging", "neck": "neck", "head": "head"}
 
@@ -17,30 +16,29 @@ _PARTS = {"backbones": "backbone", "merges": "phase merging", "neck": "neck", "h
 class Transfer:
     """Carries over every layer whose meaning is unchanged. Each fold starts from one of the source's."""
 
-    source: Ensemble
-    classes: Sequence[str]
+    sources: Sequence[FoldNetwork]  # one from each of the source's folds
+    same_classes: bool
 
-    def apply(self, member: Member, fold: int = 0) -> None:
-        member.network.load_state_dict(self._kept(member, fold), strict=False)
+    def apply(self, target: FoldNetwork, fold: int = 0) -> None:
+        target.network.load_state_dict(self._kept(target, fold), strict=False)
 
-    def describe(self, member: Member) -> str:
-        kept, parts = self._kept(member, 0), []
+    def describe(self, target: FoldNetwork) -> str:
+        kept, parts = self._kept(target, 0), []
         for prefix, part in _PARTS.items():
-            sizes = {name: p.numel() for name, p in member.network.named_parameters() if name.startswith(prefix)}
+            sizes = {name: p.numel() for name, p in target.network.named_parameters() if name.startswith(prefix)}
             if sizes:
                 count, total = sum(size for name, size in sizes.items() if name in kept), sum(sizes.values())
                 state = "kept" if count == total else f"{count:,} of {total:,} parameters kept" if count else "new"
                 parts.append(f"{part}: {state}")
         return "; ".join(parts)
 
-    def _kept(self, member: Member, fold: int) -> dict[str, Tensor]:
-        card = self.source.card
-        theirs = self.source.members[fold * card.repeats % len(self.source.members)].network
-        old, new = theirs.state_dict(), member.network.state_dict()
-        same_phases = card.preparation.phases == member.preparation.phases
+    def _kept(self, target: FoldNetwork, fold: int) -> dict[str, Tensor]:
+        theirs = self.sources[fold % len(self.sources)]
+        old, new = theirs.network.state_dict(), target.network.state_dict()
+        same_phases = theirs.plan.phase_names == target.plan.phase_names
         # Merging and the first layer after it hold one set of weights for each phase, in order.
         stale: tuple[str, ...] = () if same_phases else ("merges.",)
-        if not same_phases or tuple(self.classes) != card.classes:
+        if not (same_phases and self.same_classes):
             stale += ("head.",)
         kept = {}
         for name, tensor in new.items():

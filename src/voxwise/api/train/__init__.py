@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,16 @@ import torch
 
 from voxwise.api.train.finish import finish
 from voxwise.api.train.job import Job, prepare
+from voxwise.core.crops import Inputs
 from voxwise.core.errors import InputError, some
-from voxwise.core.progress import say, track
+from voxwise.core.progress import say
 from voxwise.core.recipe import Recipe
-from voxwise.inference.device import choose_device, describe_hardware
-from voxwise.inference.member import Member
+from voxwise.experts.network import NetworkLearner
 from voxwise.io.run import Run, claim
 from voxwise.io.unfinished import Unfinished
-from voxwise.training import team
-from voxwise.training.checkpoint import Checkpoint, History
-from voxwise.training.loop import Fold, fit, total_epochs
-from voxwise.training.memory import resident
-from voxwise.training.rehearsal import Pace, rehearse
-
-_STEPS_WORTH_TIMING = 100
+from voxwise.nets.device import choose_device
+from voxwise.training import distributed
+from voxwise.training.checkpoint import Checkpoint
 
 
 def train(
@@ -46,13 +41,13 @@ def train(
     and the call that finishes the last one completes the run.
     """
     chosen = Recipe.read(recipe, **settings)
-    with team.joined(choose_device(device)) as hardware:
+    with distributed.joined(choose_device(device)) as hardware:
         job = partial(prepare, data, chosen, cache, Path(out), recipe)
-        if team.rank():
+        if distributed.rank():
             _follow(job(), Path(out), fold, hardware)
         else:
             _lead(job, Path(out), fold, hardware, overwrite)
-        team.wait()
+        distributed.wait()
     return Run(Path(out))
 
 
@@ -72,29 +67,29 @@ def _lead(
                 unfinished.begin(overwrite)
                 for index in own:
                     folds.enter_context(unfinished.hold(index))
-            team.wait()
-            fitted = _fit(job, own, hardware, unfinished)
-            team.wait()
+            distributed.wait()
+            networks = _train_networks(job, own, hardware, unfinished)
+            distributed.wait()
+            for index in own:
+                unfinished.mark_done(index)
 
         if fold is not None:
             folder.enter_context(claim(out, overwrite=True, wait=True))
             if not unfinished.is_current():
                 say(f"Fold {fold} is done. Another process has completed, or replaced, this run.")
                 return
-            behind = {network.index for network in job.networks(every) if _epochs_left(network, unfinished)}
-            if waiting := [job.splits.names[index] for index in sorted(behind)]:
+            if waiting := [job.splits.names[index] for index in every if not unfinished.is_done(index)]:
                 say(f"Fold {fold} is done. The run will be completed by the last of the folds {some(waiting)}.")
                 return
-            fitted = _fit(job, every, hardware, unfinished)
-        finish(job, fitted, out, describe_hardware(hardware), minutes=(time.perf_counter() - started) / 60)
+        finish(job, networks, out, started)
         unfinished.discard()
 
 
 def _follow(job: Job, out: Path, fold: int | str | None, hardware: torch.device) -> None:
-    """Any process of a team but the first: it takes its share of each batch, and writes nothing."""
-    team.wait()
-    _fit(job, _folds(job, fold), hardware, Unfinished(out, job.settings(), job.case_digests()))
-    team.wait()
+    """Under torchrun, any process but the first: it takes its share of each batch, and writes nothing."""
+    distributed.wait()
+    _train_networks(job, _folds(job, fold), hardware, Unfinished(out, job.settings(), job.case_digests()))
+    distributed.wait()
 
 
 def _folds(job: Job, name: int | str | None) -> Sequence[int]:
@@ -104,42 +99,19 @@ def _folds(job: Job, name: int | str | None) -> Sequence[int]:
     return range(len(names)) if name is None else [names.index(str(name))]
 
 
-def _checkpoint(network: Fold, unfinished: Unfinished) -> Checkpoint:
-    return Checkpoint(unfinished.checkpoint(network.index, network.repeat))
-
-
-def _epochs_left(network: Fold, unfinished: Unfinished) -> int:
-    return total_epochs(network.recipe) - _checkpoint(network, unfinished).epochs_done()
-
-
-def _fit(job: Job, folds: Sequence[int], device: torch.device, unfinished: Unfinished) -> list[tuple[Member, History]]:
-    """Trains what is left of these folds; a finished network is only loaded."""
-    on_device = resident(job.crops, device)
-    networks = [replace(network, resident=on_device) for network in job.networks(folds)]
-    left = [_epochs_left(network, unfinished) for network in networks]
-    steps, fitted = sum(network.steps * epochs for network, epochs in zip(networks, left, strict=True)), []
-    try:
-        pace = rehearse(networks[0], device, steps) if steps > _STEPS_WORTH_TIMING else None
-        if steps:
-            say(_plan_in_words(job.recipe, left, steps, pace, device))
-        with track("Training", steps) as advance:
-            for network in networks:
-                initialise = partial(job.start.apply, fold=network.index) if job.start else None
-                checkpoint = _checkpoint(network, unfinished)
-                fitted.append(fit(network, device, checkpoint, advance, initialise, bool(pace and pace.compiled)))
-    except torch.OutOfMemoryError:
-        raise InputError(
-            "The device ran out of memory. Run the command again when it is free, or lower --shape or --width."
-        ) from None
-    return fitted
-
-
-def _plan_in_words(recipe: Recipe, epochs_left: list[int], steps: int, pace: Pace | None, device: torch.device) -> str:
-    verb = "Training" if min(epochs_left) == total_epochs(recipe) else "Resuming the training of"
-    count = f"{len(epochs_left)} network{'s' * (len(epochs_left) > 1)}"
-    words = f"{verb} {recipe.model}: {count} for {recipe.epochs} epochs on {describe_hardware(device)}"
-    if pace is None:
-        return f"{words}."
-    # A step of pre-training shows each case twice, and scoring adds about a tenth.
-    minutes = 1.1 * pace.seconds * steps * (2 - (recipe.epochs or 0) / total_epochs(recipe)) / 60
-    return f"{words}{', compiled' * pace.compiled}. Expected time: about {max(round(minutes), 1)} min."
+def _train_networks(job: Job, folds: Sequence[int], device: torch.device, unfinished: Unfinished) -> NetworkLearner:
+    """Only networks take long enough to be shared out and resumed. The other experts are fitted at the end."""
+    rows = [job.splits.rows(fold) for fold in range(job.plan.folds)]
+    learner = NetworkLearner(
+        job.plan.networks,
+        job.plan.inputs,
+        job.task.outputs,
+        [held_out for _, held_out in rows],
+        lambda fold, repeat: Checkpoint(unfinished.checkpoint(fold, repeat)),
+        device,
+        job.start,
+    )
+    if job.plan.networks:
+        voxels = Inputs(tuple(job.plan.inputs.phase_names), job.checked.crops)
+        learner.train(voxels, job.targets, {fold: rows[fold][0] for fold in folds})
+    return learner

@@ -9,9 +9,9 @@ import numpy as np
 
 from voxwise.core.cohort import Source
 from voxwise.core.errors import InputError, some
+from voxwise.core.labels import label_key, natural
 from voxwise.io.dicom.frames import Frame, Series
 from voxwise.io.dicom.volumes import PARTS, grouped, split_volumes
-from voxwise.io.labels import label_key, natural
 from voxwise.io.parts import volume_index
 
 _NOT_SCANS = {"SEG", "RTDOSE"}

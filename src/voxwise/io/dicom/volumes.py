@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from voxwise.core.errors import InputError
+from voxwise.core.labels import natural
 from voxwise.io.dicom.frames import Frame
 from voxwise.io.dicom.pixels import read_pixels
-from voxwise.io.labels import natural
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -13,12 +13,12 @@ from voxwise.core import limits
 from voxwise.core.cohort import UNSETTLED
 from voxwise.core.errors import InputError
 from voxwise.core.files import file_name
+from voxwise.core.labels import natural
 from voxwise.core.progress import say, track
 from voxwise.io.dicom.frames import Frame, Series, read_frames
 from voxwise.io.dicom.stacks import by_series, is_lone_slice, matches, selector_among, series_key, split_stacks
 from voxwise.io.dicom.volumes import grouped
 from voxwise.io.importers.rows import Row, is_text, path_from, relative
-from voxwise.io.labels import natural
 from voxwise.io.listing import LIST_ENDING, files_in, write_list
 from voxwise.io.zips import is_zip
 

@@ -1,0 +1,1 @@
+"""What knows a public data set by its name, and the synthetic cohort of the demo."""

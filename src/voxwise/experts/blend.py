@@ -1,0 +1,17 @@
+"""How the experts' outputs become one answer."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from voxwise.tasks.calibration import Calibration
+
+
+class Blend(BaseModel):
+    weights: dict[str, Annotated[float, Field(ge=0)]]  # by expert
+    calibration: Calibration
+
+    def combined(self, outputs: Mapping[str, Any]) -> Any:
+        """The weighted sum of arrays or tensors, by expert."""
+        return sum(weight * outputs[name] for name, weight in self.weights.items())

@@ -1,1 +1,0 @@
-"""Saved models, and what can be done with them."""

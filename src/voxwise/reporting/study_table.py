@@ -1,0 +1,101 @@
+"""A study's one table, and its forms for a manuscript."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from voxwise.core.predictions import Predictions
+from voxwise.statistics.comparison import fold_aucs, holm, p_text, paired, paired_bootstrap, paired_t
+from voxwise.statistics.metrics import METRIC_NAMES, Estimate, auc, bootstrap, estimate, score, with_interval
+
+_METRICS = ("auc", "accuracy", "f1", "kappa")
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    seeds: list[Predictions]
+    parameters: int
+    minutes: float
+
+
+def tabulate(arms: dict[str, Arm]) -> pd.DataFrame:
+    """Scores are means over seeds, resampled by patient. Each arm's AUC is tested against the first arm's."""
+    runs = paired({f"{name}, run {index}": run for name, arm in arms.items() for index, run in enumerate(arm.seeds)})
+    rows, areas, repeats = [], [], []
+    for name, arm in arms.items():
+        seeds = [runs[f"{name}, run {index}"] for index in range(len(arm.seeds))]
+        resampled = list(map(bootstrap, seeds))
+        means = {
+            metric: (
+                float(np.mean([own[metric][0] for own in resampled])),
+                np.mean([own[metric][1] for own in resampled], axis=0),
+            )
+            for metric in _METRICS
+        }
+        row: dict[str, object] = {"arm": name}
+        for metric, values in means.items():
+            result = estimate(*values)
+            if result["low"] == result["high"]:  # every seed is perfect, and `score` knows the bound for that
+                result = score(seeds[0])[metric]
+            row |= {metric: result["value"], f"{metric}_low": result["low"], f"{metric}_high": result["high"]}
+        by_seed = [auc(run.labels, run.probabilities) for run in seeds]
+        areas.append(means["auc"])
+        repeats.append(by_seed if len(seeds) > 1 else fold_aucs(seeds[0]))
+        rows.append(
+            row
+            | {
+                "auc_by_seed": " ".join(f"{area:.4f}" for area in by_seed),
+                "parameters": arm.parameters,
+                "minutes": arm.minutes,
+            }
+        )
+    table = pd.DataFrame(rows)
+    table["p_holm"] = holm([np.nan, *(paired_bootstrap(area, areas[0]).p for area in areas[1:])])
+    table["p_t_holm"] = holm([np.nan, *(paired_t(own, repeats[0]) for own in repeats[1:])])
+    return table
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    text = {"Arm": table["arm"]}
+    for metric in _METRICS:
+        columns = table[[metric, f"{metric}_low", f"{metric}_high"]].astype(object).where(table.notna(), None)
+        text[METRIC_NAMES[metric]] = [
+            with_interval(Estimate(value=a, low=b, high=c)) for a, b, c in columns.itertuples(index=False)
+        ]
+    text |= {"p": table["p_holm"].map(p_text), "p (t-test)": table["p_t_holm"].map(p_text)}
+    text |= {
+        "Parameters (M)": (table["parameters"] / 1e6).map("{:.2f}".format),
+        "Minutes": table["minutes"].map("{:.1f}".format),
+    }
+    return pd.DataFrame(text)
+
+
+def _lines(text: pd.DataFrame) -> list[list[str]]:
+    return [[" ".join(cell.split()) for cell in row] for row in [text.columns, *text.itertuples(index=False)]]
+
+
+def markdown(text: pd.DataFrame) -> str:
+    head, *body = (
+        " | ".join(re.sub(r"[\\`*_\[\]|&]|<(?!\d)", r"\\\g<0>", cell) for cell in row) for row in _lines(text)
+    )
+    return "".join(f"| {line} |\n" for line in [head, " | ".join(["---"] * text.shape[1]), *body])
+
+
+def latex(text: pd.DataFrame) -> str:
+    def escaped(cell: str) -> str:
+        return re.sub(r"[\\~^<>|\[&%$#_{}]", lambda found: _LATEX.get(found[0], f"\\{found[0]}"), cell)
+
+    head, *body = (" & ".join(map(escaped, row)) + r" \\" for row in _lines(text))
+    begin = rf"\begin{{tabular}}{{l{'r' * (text.shape[1] - 1)}}}"
+    return "\n".join([begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
