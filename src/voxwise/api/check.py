@@ -13,7 +13,7 @@ from voxwise.api.cohorts import cache_for, open_cohort, read_for_training
 from voxwise.api.outputs import reading, renewed
 from voxwise.api.results import cohort_table
 from voxwise.core.cohort import Case
-from voxwise.core.errors import InputError, Problem, by_cause
+from voxwise.core.errors import InputError, Problem, by_cause, plural
 from voxwise.core.grid import Grid
 from voxwise.core.plan import InputPlan
 from voxwise.core.recipe import Recipe
@@ -77,10 +77,9 @@ def _write(checked: Audit, chosen: Recipe, out: Path, cache: Cache) -> Check:
             rows.append({"row": "", "case": "", "cause": str(error)})
             findings.append(str(error))
     problems = pd.DataFrame(rows, columns=["row", "case", "cause"])
-    summary = (
-        f"{len(checked.cases):,} {'synthetic ' * checked.cohort.synthetic}cases can be used; "
-        f"{len(problems) or 'no'} problem{' was' if len(problems) == 1 else 's were'} found."
-    )
+    usable = plural(len(checked.cases), "synthetic case" if checked.cohort.synthetic else "case")
+    found = {0: "no problems were", 1: "1 problem was"}.get(len(problems), f"{len(problems)} problems were")
+    summary = f"{usable} can be used; {found} found."
 
     job = partial(_pictures, plan=checked.plan.model_copy(update={"radiomics": False}))
     drawn = each_case(checked.cases, job, cache, "Drawing crops")

@@ -144,6 +144,7 @@ class Forest(_Stored):
             min_samples_leaf=max(2, len(x) // _MOST_LEAVES),
             max_depth=_MOST_DEPTH,
             random_state=seed,
+            n_jobs=-1,
         )
         return cls.from_fitted(fitted.fit(np.asfortranarray(x), labels), _prevalence(labels, classes))
 
