@@ -35,6 +35,7 @@ from voxwise.cli.main import run as command
 from voxwise.core.recipe import Recipe
 from voxwise.core.study import Study
 from voxwise.experts.storage import load_model, save_model
+from voxwise.explanations.methods import METHODS
 from voxwise.io.text import read_csv
 from voxwise.nets import catalogue
 
@@ -172,11 +173,11 @@ def test_branch_maps_and_a_second_model(run, cohort, external, tmp_path):
     assert imread(folder / "heat-map.png").shape[0] > 1000
 
 
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", catalogue.CATALOGUE)
-def test_grad_cam_works_for_every_model(name):
+def test_heat_maps_work_for_every_model(name, method):
     from voxwise.core.crops import Crops
     from voxwise.core.recipe import Architecture
-    from voxwise.explanations.gradcam import grad_cam
     from voxwise.training.network import FoldNetwork
 
     torch.manual_seed(0)
@@ -189,7 +190,7 @@ def test_grad_cam_works_for_every_model(name):
         np.random.default_rng(0).normal(size=(1, 2, 7, 21, 13)).astype(np.float16),
         np.array([[False, True]]),
     )
-    heat = np.maximum(*(grad_cam([member], case, target).heat for target in (0, 1)))
+    heat = np.maximum(*(METHODS[method].evidence([member], case, np.array(sides)).heat for sides in ((1, -1), (-1, 1))))
     assert (heat.shape, heat[0].max(), heat[1].max()) == ((2, 5, 19, 11), 0, pytest.approx(1))
 
 
@@ -210,6 +211,7 @@ def test_a_study_shares_folds_resumes_and_refuses_changes(cohort, tmp_path):
     table = voxwise.study(tmp_path / "study.toml", cohort, tmp_path / "out", **settings)
     assert table["auc"][0] > 0.9 > table["auc"][1]
     assert table["p_holm"][1] < 0.05
+    assert table["auc_difference_high"][1] > table["auc_difference"][1] == pytest.approx(table["auc"].diff()[1])
     assert table["auc"][1] == pytest.approx(np.mean(list(map(float, table["auc_by_seed"][1].split()))), abs=1e-4)
     assert r"late \& 100\%" in (tmp_path / "out/study.tex").read_text()
     files = sorted((tmp_path / "out").rglob("predictions.csv"))

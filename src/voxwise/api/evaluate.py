@@ -103,10 +103,9 @@ def _scores(model: Ensemble, checked: Audit, inputs: Inputs) -> Scores:
 
 
 def _unusual(model: Ensemble, checked: Audit) -> list[Caution]:
-    measured = checked.measurements.notna()
     doubts = {
-        case.name: model.card.training_range.doubts(facts, measured.columns[measured.iloc[row]])
-        for row, (case, facts) in enumerate(zip(checked.cases, checked.facts, strict=True))
+        case.name: model.card.training_range.doubts(facts)
+        for case, facts in zip(checked.cases, checked.facts, strict=True)
     }
     if not (unusual := [name for name, own in doubts.items() if own]):
         return []

@@ -14,7 +14,7 @@ from voxwise.reporting import methods
 
 _VOXELS = {
     "cohort": "as stored (for CT: HU, at least -1024), over the phase's `unit`, with NaN outside the scan",
-    "zscore": "less the crop's mean, over its standard deviation, within -10 to 10, with 0 outside the scan",
+    "zscore": "less the crop's mean, over its standard deviation, within -10 to 10, with NaN outside the scan",
     "minmax": "scaled from 0 to 1 in each crop",
     "fixed": "less intensity_scale[0], over intensity_scale[1]",
 }
@@ -40,6 +40,11 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
             f"patient's head, back and left. Values by phase are {scales}."
         )
         inputs["present"] = "bool (batch, phase): false for a phase that was not acquired."
+    if model.networks() and card.inputs.segments:
+        inputs["segments"] = (
+            "float32 (batch, phase, segment, D, H, W): the masks of the `segments` in `settings`, each resampled "
+            "trilinearly to the grid of `voxels`, from 0 to 1."
+        )
     sources = {
         MEASUREMENTS: "as `voxwise features` gives them"
         if card.inputs.radiomics

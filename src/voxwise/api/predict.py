@@ -88,7 +88,7 @@ class Model:
             own, remarks = clinical.for_prediction(case, card.clinical, options)
             measured.append(self.ensemble.measurements(prepared))
             values.append(own)
-            found = card.training_range.doubts(prepared.raw.facts, measured[-1])
+            found = card.training_range.doubts(prepared.raw.facts)
             doubts.append("; ".join(found + [remark.removesuffix(".") for remark in remarks]))
         crops = Crops.join([prepared.crops for _, prepared in batch])
         return self.ensemble.inputs(crops, pd.DataFrame(measured, index=range(len(batch))), values), doubts

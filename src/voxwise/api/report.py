@@ -1,4 +1,4 @@
-"""Gathering what a report shows beyond the scores: phase importance, and the worst mistakes."""
+"""Gathering what a report shows beyond the scores: which phases and features matter, and the worst mistakes."""
 
 from dataclasses import replace
 
@@ -9,9 +9,13 @@ from voxwise.core.predictions import Predictions
 from voxwise.core.progress import track
 from voxwise.data.audit import Audit
 from voxwise.experts.model import Ensemble
-from voxwise.explanations.gradcam import grad_cam
+from voxwise.explanations.case import explain_case
+from voxwise.explanations.contributions import against_rival
+from voxwise.explanations.importance import feature_importance
+from voxwise.explanations.methods import DEFAULT_METHOD, METHODS
 from voxwise.explanations.phases import apsm_weights, probabilities_without_each_phase
 from voxwise.io.run import Run
+from voxwise.io.text import write_csv
 from voxwise.reporting.pictures import axial_views, telling_slice
 from voxwise.reporting.run_report import Findings, Mistake, write_report
 
@@ -35,6 +39,11 @@ def report(run: Run, model: Ensemble, checked: Audit, inputs: Inputs, folds: np.
     several = len(inputs.phases) > 1
     confidence = main.probabilities[range(len(main)), main.predicted]
     wrong = sorted(np.flatnonzero(main.predicted != main.labels).tolist(), key=lambda row: -confidence[row])[:_MISTAKES]
+    cases = np.array([index[name] for name in main.table["case"]])
+    contrasts = np.array(list(map(against_rival, main.probabilities, main.labels)))
+    features = feature_importance(model, inputs.take(cases), folds[cases], main.labels, contrasts)
+    if len(features):
+        write_csv(features, run.path / "feature-importance.csv")
     baseline = run.baseline
     findings = Findings(
         predictions=predictions,
@@ -46,6 +55,7 @@ def report(run: Run, model: Ensemble, checked: Audit, inputs: Inputs, folds: np.
         baseline=None if baseline is None else Predictions.of(baseline),
         baseline_region=model.card.baseline.region,
         phases=_phase_importance(model, [scored(row) for row in rows], main.labels[rows]) if several else {},
+        features=features,
         mistakes=[_mistake(model, scored(row), main, row) for row in wrong],
         heat_maps=bool(model.networks()),
         methods=methods,
@@ -76,10 +86,12 @@ def _phase_importance(
 def _mistake(model: Ensemble, scored: Scored, main: Predictions, row: int) -> Mistake:
     (case, fold), plan, said = scored, model.card.inputs, main.predicted[row]
     pictures = list(axial_views(case.crops, plan).values())
-    if networks := model.networks(fold):
-        heat = grad_cam(networks, case.crops, said).heat
+    explanation = explain_case(model, case, fold, main.probabilities[row], said, METHODS[DEFAULT_METHOD])
+    if explanation.evidence:
+        heat = explanation.evidence.heat
         depth = telling_slice(heat, plan)
         plain, hot = axial_views(case.crops, plan, depth), axial_views(case.crops, plan, depth, heat)
         pictures = [picture for phase in plain for picture in (plain[phase], replace(hot[phase], caption="evidence"))]
     name, label, predicted = main.table.loc[row, ["case", "label", "predicted"]]
-    return Mistake(name, label, predicted, main.probabilities[row, said], pictures)
+    reasons = [own.words for own in explanation.reasons if own.log_odds > 0]
+    return Mistake(name, label, predicted, main.probabilities[row, said], pictures, explanation.shares, reasons)

@@ -166,14 +166,23 @@ def explain(
     out: Out,
     target: Annotated[str | None, Parameter(name="--class", help="Default: the predicted class.")] = None,
     against: Annotated[Path | None, Parameter(help="Set this run's maps beside them.")] = None,
+    method: Annotated[str, Parameter(help="integrated-gradients, or the papers' grad-cam.")] = "integrated-gradients",
+    window: Annotated[
+        str | None,
+        Parameter(
+            help="For CT: LEVEL,WIDTH or soft-tissue, lung, liver, brain, bone. Default: as suited the training cases.",
+            allow_leading_hyphen=True,
+        ),
+    ] = None,
     overwrite: Overwrite = False,
     device: Device = None,
     table: Table = None,
 ) -> int:
-    """Write Grad-CAM heat maps that overlay the scans, and each phase's effect."""
-    result = voxwise.explain(
-        run, data, out, target=target, against=against, overwrite=overwrite, device=device, **given(table)
-    )
+    """Write heat maps that overlay the scans, and say what moved each answer."""
+    chosen: dict[str, Any] = {"target": target, "against": against, "method": method, "window": window}
+    result = voxwise.explain(run, data, out, overwrite=overwrite, device=device, **chosen, **given(table))
+    if data is None:
+        summaries.explanation(result.iloc[0])
     return summaries.rows(result, "Explained", out)
 
 

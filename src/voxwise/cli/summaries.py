@@ -50,6 +50,15 @@ def rows(table: "pd.DataFrame", verb: str, out: Path | None) -> int:
     return int(len(failed) > 0)
 
 
+def explanation(row: "pd.Series") -> None:
+    show(f"Predicted: {row['predicted']}, with a probability of {row['p_' + row['predicted']]:.2f}.")
+    shares = (f"{name.removeprefix('share_')} {row[name]:+.0%}" for name in row.index if name.startswith("share_"))
+    show(f"Shares of the evidence for {row['explained']} rather than {row['rather_than']}: {', '.join(shares)}.")
+    for side in ("for", "against"):
+        if reasons := row[f"reasons_{side}"]:
+            show(f"{side.capitalize()} {row['explained']}:\n  " + reasons.replace("cases; ", "cases\n  "))
+
+
 def check(result: "Check") -> int:
     for finding in result.findings:
         show(finding)

@@ -9,6 +9,8 @@ import pandas as pd
 
 Voxels = TypeVar("Voxels", bound=Any)
 
+FULL = 255
+
 
 def centre(voxels: Voxels, shape: tuple[int, ...]) -> Voxels:
     """The central `shape` of an array's or a tensor's last three axes."""
@@ -20,16 +22,22 @@ def centre(voxels: Voxels, shape: tuple[int, ...]) -> Voxels:
 class Crops:
     voxels: np.ndarray  # (N, P, D, H, W) float16. For a cohort it is memory-mapped, or a tensor on the GPU
     present: np.ndarray  # (N, P) bool
+    # (N, P, S, D, H, W) uint8: how much of each voxel each of the plan's segments fills, up to FULL
+    segments: np.ndarray | None = None
+    reach: np.ndarray | None = None  # (N, 3): how many voxels each lesion reaches from the centre
 
     def __len__(self) -> int:
         return len(self.present)
 
-    def take(self, rows: np.ndarray) -> "Crops":
-        return Crops(self.voxels[rows], self.present[rows])
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, **{name: array[rows] for name, array in self.arrays().items()})
 
-    @staticmethod
-    def join(parts: Sequence["Crops"]) -> "Crops":
-        return Crops(np.concatenate([part.voxels for part in parts]), np.concatenate([part.present for part in parts]))
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in parts[0].arrays()})
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class PhaseFacts:
     centre_mean: float  # always in the sphere
     level: float  # the whole crop's mean
     spread: float  # and its standard deviation
+    window: str  # the preset that would suit it, if it is CT
+    segments: list[str]
     notes: list[str]
 
 

@@ -42,6 +42,8 @@ class InputPlan(Settings):
     """What every case needs. A case that has more is measured as if it had only this."""
     foci: Literal["all", "nearby"] = "all"
     """Which pieces of a mask count."""
+    segments: tuple[str, ...] = ()
+    """Those that a network sees as channels, beside each phase's voxels."""
     crop: Literal["fitted", "fixed", "box"]
     shape: tuple[Size, Size, Size]
     crop_shape: tuple[Size, Size, Size]

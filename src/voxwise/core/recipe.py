@@ -148,6 +148,8 @@ class Preparation(Settings):
     """Learn from the shape, intensity and texture of each phase and segment too."""
     encoder: Annotated[str | None, BeforeValidator(lambda path: path and os.fspath(path))] = None
     """Learn from a frozen encoder too: dinov2, a folder with its weights, or none. Default: with --effort best."""
+    segment_channels: bool = True
+    """Show the network each segment of the mask, where every training case has the same several."""
     align: bool = True
     """Correct breathing between phases that share a region."""
 
@@ -212,6 +214,8 @@ class Augmentation(Settings):
     """The standard deviation of added Gaussian noise, in scaled intensities."""
     erasing: Share = 0.0
     """The chance that a random box is blanked."""
+    filling: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """The chance that other cases' tissue fills what lies beyond a lesion's scan, so that its edge tells nothing."""
     phase_dropout: Share = 0.1
     """The chance that each phase is hidden. One always stays."""
 

@@ -84,17 +84,20 @@ def audit(
     distinct_patients: bool = False,
     measurements: Callable[[Prepared], Features] = lambda prepared: prepared.measurements,
 ) -> Audit:
-    """The crops go to one memory-mapped file in `scratch`, which has no name and so vanishes with the process."""
+    """The crops go to memory-mapped files in `scratch`, which have no name and so vanish with the process."""
     cohort, problems = surveyed.cohort, list(surveyed.problems)
     slots = {case.name: slot for slot, case in enumerate(surveyed.cases)}
-    facts, identities, present, measured = {}, {}, {}, {}
-    with tempfile.TemporaryFile(dir=scratch) as file:
+    facts, identities, present, reach, measured = {}, {}, {}, {}, {}
+    with tempfile.TemporaryFile(dir=scratch) as voxel_file, tempfile.TemporaryFile(dir=scratch) as segment_file:
         for case, result in each_case(surveyed.cases, partial(prepare, plan=plan), cache, "Preparing cases"):
             if isinstance(result, Problem):
                 problems.append(result)
                 continue
-            file.seek(slots[case.name] * result.crops.voxels.nbytes)
-            file.write(result.crops.voxels.data)
+            for file, array in ((voxel_file, result.crops.voxels), (segment_file, result.crops.segments)):
+                if array is not None:
+                    file.seek(slots[case.name] * array.nbytes)
+                    file.write(array.data)
+            reach[case.name] = result.crops.reach
             facts[case.name], identities[case.name] = result.raw.facts, result.identity
             present[case.name], measured[case.name] = result.crops.present[0], measurements(result)
         forget_archive()
@@ -108,7 +111,15 @@ def audit(
         failed = {problem.case for problem in conflicts}
         cases = [case for case in cases if case.name not in failed]
         names = [case.name for case in cases]
-        voxels = _mapped(file, [slots[name] for name in names], (len(plan.phases), *plan.crop_shape))
+        kept, phases = [slots[name] for name in names], len(plan.phases)
+        crops = Crops(
+            _mapped(voxel_file, kept, (phases, *plan.crop_shape), np.float16),
+            np.array([present[name] for name in names], bool),
+            _mapped(segment_file, kept, (phases, len(plan.segments), *plan.crop_shape), np.uint8)
+            if plan.segments
+            else None,
+            np.array([reach[name] for name in names]).reshape(-1, 3),
+        )
 
     if noted := [name for name in names if facts[name].notes]:
         say(f"{len(noted)} cases were aligned or mended in reading ({some(noted, 3)}); `voxwise check` shows how.")
@@ -119,17 +130,17 @@ def audit(
         cases,
         [facts[name] for name in names],
         [identities[name] for name in names],
-        Crops(voxels, np.array([present[name] for name in names], bool)),
+        crops,
         pd.DataFrame([measured[name] for name in names], index=range(len(names)), dtype=float),
         surveyed.geometry,
     )
 
 
-def _mapped(file: IO[bytes], slots: list[int], shape: tuple[int, ...]) -> np.ndarray:
+def _mapped(file: IO[bytes], slots: list[int], shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
     """The crops in these rising slots, after closing the gaps that unusable cases left."""
     if not slots:
-        return np.zeros((0, *shape), np.float16)
-    size = int(np.prod(shape)) * np.dtype(np.float16).itemsize
+        return np.zeros((0, *shape), dtype)
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     for target, slot in enumerate(slots):
         if target != slot:
             file.seek(slot * size)
@@ -137,4 +148,4 @@ def _mapped(file: IO[bytes], slots: list[int], shape: tuple[int, ...]) -> np.nda
             file.seek(target * size)
             file.write(crop)
     file.flush()
-    return np.memmap(file, np.float16, "r", shape=(len(slots), *shape))
+    return np.memmap(file, dtype, "r", shape=(len(slots), *shape))

@@ -14,7 +14,7 @@ import safetensors.numpy
 from voxwise.core.files import atomic
 
 # Raise this with any change to what a case's arrays would be.
-_REVISION = 4
+_REVISION = 5
 
 Entry = tuple[dict[str, np.ndarray], dict[str, Any]]  # arrays, and facts that JSON can hold
 

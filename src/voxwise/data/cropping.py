@@ -6,19 +6,20 @@ from typing import Any, Self
 import numpy as np
 
 from voxwise.core.cohort import Case
-from voxwise.core.crops import Crops
+from voxwise.core.crops import FULL, Crops, centre
 from voxwise.core.errors import InputError
 from voxwise.core.facts import Facts, PhaseFacts, Values
 from voxwise.core.grid import NETWORK_AXES, Grid
 from voxwise.core.plan import InputPlan
 from voxwise.core.sampling import box_grid, check_no_gap, resample
+from voxwise.core.windows import fitting_preset
 from voxwise.data import intensity
 from voxwise.data.cache import Entry
-from voxwise.data.lesion import Lesion
+from voxwise.data.lesion import Lesion, outline_on
 from voxwise.data.placing import Placed
 from voxwise.data.scales import values_of
 
-CROPPING = {"crop", "shape", "crop_shape", "spacing", "box_margin"}  # the parts of a plan that `cut_crops` reads
+CROPPING = {"crop", "shape", "crop_shape", "spacing", "box_margin", "segments"}  # what `cut_crops` reads of a plan
 # In a fitted crop, the most and the least of the network's input that a lesion may span.
 MOST_OF_THE_INPUT, _LEAST_OF_THE_INPUT = 1 / 1.15, 1 / 8
 _BASELINE_RADIUS_MM = 5.0
@@ -30,6 +31,7 @@ class RawCrops:
 
     voxels: dict[str, np.ndarray]
     outlines: dict[str, np.ndarray]  # the mask or box on each crop
+    segments: dict[str, np.ndarray]  # as in `Crops`
     facts: Facts
 
     @classmethod
@@ -37,19 +39,28 @@ class RawCrops:
         phases = {
             name: PhaseFacts(**own | {"values": Values(**own["values"])}) for name, own in facts["phases"].items()
         }
-        return cls(
-            {phase: arrays[f"voxels{index}"] for index, phase in enumerate(phases)},
-            {phase: arrays[f"outline{index}"] for index, phase in enumerate(phases)},
-            Facts(phases, facts["log_edges"], facts["log_volume"]),
+        voxels, outlines, segments = (
+            {phase: arrays[f"{kind}{index}"] for index, phase in enumerate(phases)}
+            for kind in ("voxels", "outline", "segments")
         )
+        return cls(voxels, outlines, segments, Facts(phases, facts["log_edges"], facts["log_volume"]))
 
     def scaled(self, plan: InputPlan) -> Crops:
         """This case alone, with a zero volume for each absent phase."""
         voxels = np.zeros((1, len(plan.phases), *plan.crop_shape), np.float16)
-        for target, phase in zip(voxels[0], plan.phases, strict=True):
+        segments = np.zeros((1, len(plan.phases), len(plan.segments), *plan.crop_shape), np.uint8)
+        for index, phase in enumerate(plan.phases):
             if phase.name in self.voxels:
-                target[:] = intensity.scaled(self.voxels[phase.name], phase, plan.intensity_scale)
-        return Crops(voxels, np.array([[name in self.voxels for name in plan.phase_names]]))
+                voxels[0, index] = intensity.scaled(self.voxels[phase.name], phase, plan.intensity_scale)
+                segments[0, index] = self.segments[phase.name]
+        present = np.array([[name in self.voxels for name in plan.phase_names]])
+        return Crops(voxels, present, segments if plan.segments else None, self._reach(plan)[None])
+
+    def _reach(self, plan: InputPlan) -> np.ndarray:
+        """A point's lesion is taken to fill the middle half of the input."""
+        marked = np.argwhere(np.any(list(self.outlines.values()), axis=0))
+        middle = (np.array(plan.crop_shape) - 1) / 2
+        return np.abs(marked - middle).max(axis=0) if len(marked) else np.array(plan.shape) / 4
 
 
 def cut_crops(case: Case, placed: dict[str, Placed], plan: InputPlan) -> Entry:
@@ -69,9 +80,10 @@ def cut_crops(case: Case, placed: dict[str, Placed], plan: InputPlan) -> Entry:
         notes = list(own.notes)
         if filled:
             notes.append(f"{filled} NaN or infinite voxels were set to the lowest value around the lesion")
-        outline = _outline(own.lesion, grid)
+        outline = outline_on(grid, own.lesion)
         centre_mean = _mean_in(voxels, _sphere(grid) if own.lesion else outline)
         arrays |= {f"voxels{index}": voxels, f"outline{index}": outline}
+        arrays[f"segments{index}"] = _segments(own.lesion, grid, plan.segments)
         phases[phase] = PhaseFacts(
             affine=grid.affine.tolist(),
             values=values_of(own.scan),
@@ -81,6 +93,8 @@ def cut_crops(case: Case, placed: dict[str, Placed], plan: InputPlan) -> Entry:
             centre_mean=centre_mean,
             level=float(np.nanmean(voxels)),
             spread=float(np.nanstd(voxels)),
+            window=fitting_preset(centre(voxels, tuple(-(-size // 2) for size in voxels.shape))),
+            segments=sorted(own.lesion.segments) if own.lesion else [],
             notes=notes,
         )
     lesions = [own.lesion for own in placed.values() if own.lesion]
@@ -113,16 +127,13 @@ def _zoom(lesions: list[Lesion], field: np.ndarray) -> float:
     return share / float(np.clip(share, _LEAST_OF_THE_INPUT, MOST_OF_THE_INPUT)) if share else 1.0
 
 
-def _outline(lesion: Lesion | None, grid: Grid) -> np.ndarray:
-    """The mask or box on the crop's grid; nothing for a point or a whole scan."""
-    outline = np.zeros(grid.shape, bool)
-    if lesion is None or not lesion.edges.any():
-        return outline
-    if lesion.mask is not None:
-        return resample(lesion.mask, grid, as_stored=True)[0] > 0.499
-    indices = grid.to_index(lesion.corners).round().astype(int)
-    outline[tuple(map(slice, indices.min(axis=0).clip(0), indices.max(axis=0).clip(0) + 1))] = True
-    return outline
+def _segments(lesion: Lesion | None, grid: Grid, names: tuple[str, ...]) -> np.ndarray:
+    """Partly filled voxels keep a thin wall's thickness on a coarse grid."""
+    filled = np.zeros((len(names), *grid.shape), np.uint8)
+    for target, name in zip(filled, names, strict=True):
+        if lesion and name in lesion.segments:
+            target[:] = (FULL * resample(lesion.segments[name], grid, as_stored=True)[0]).round()
+    return filled
 
 
 def _sphere(grid: Grid) -> np.ndarray:

@@ -95,8 +95,9 @@ class Files:
             lambda: (stamp(region.source), region, key, foci, list(scans), _scans_stamp(case)), make
         )
         mask = Scan.of(arrays["voxels0"], arrays["affine0"], notes=tuple(facts["notes"]))
+        # People spell one structure in many ways.
         segments = {
-            title: Scan.of(arrays[f"voxels{index}"], arrays[f"affine{index}"])
+            " ".join(title.casefold().split()): Scan.of(arrays[f"voxels{index}"], arrays[f"affine{index}"])
             for index, title in enumerate(facts["segments"], 1)
         }
         return Lesion(mask.grid.corners, mask, segments), facts["drawn_on"]

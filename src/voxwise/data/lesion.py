@@ -9,6 +9,7 @@ from scipy import ndimage
 from voxwise.core.cohort import Box, Frame, Point
 from voxwise.core.errors import InputError
 from voxwise.core.grid import LPS_TO_RAS, Grid, corners
+from voxwise.core.sampling import resample
 from voxwise.core.scan import Scan
 from voxwise.io.slices import Patch
 
@@ -46,6 +47,18 @@ class Lesion:
 
         segments = {name: move(segment) for name, segment in self.segments.items()}
         return Lesion(self.corners + shift, self.mask and move(self.mask), segments)
+
+
+def outline_on(grid: Grid, lesion: Lesion | None) -> np.ndarray:
+    """The mask or box on a grid; nothing for a point or a whole scan."""
+    outline = np.zeros(grid.shape, bool)
+    if lesion is None or not lesion.edges.any():
+        return outline
+    if lesion.mask is not None:
+        return resample(lesion.mask, grid, as_stored=True)[0] > 0.499
+    indices = grid.to_index(lesion.corners).round().astype(int)
+    outline[tuple(map(slice, indices.min(axis=0).clip(0), (indices.max(axis=0) + 1).clip(0)))] = True
+    return outline
 
 
 def without_strays(mask: Scan, foci: Foci) -> tuple[Scan, int]:

@@ -31,9 +31,10 @@ def check_outline(case: Case, plan: InputPlan) -> None:
     if plan.crop == "box" and kind == "point":
         raise InputError("it has only a point, but crop = box stretches each lesion's mask or box.")
     if OUTLINES.index(kind) < OUTLINES.index(plan.outline):
+        flags = "--measurements none --no-segment-channels" if plan.segments else "--measurements none"
         raise InputError(
             f"it has a {kind}, but the model measures each lesion's {plan.outline}. "
-            f"Give it a {plan.outline}, or train with --measurements none."
+            f"Give it a {plan.outline}, or train with {flags}."
         )
 
 

@@ -88,9 +88,7 @@ def _measurements(cached: Cached, plan: InputPlan, outline: Outline) -> dict[str
         except InputError as error:
             raise InputError(f"{phase}: {error}.") from None
         if outline == "mask":
-            # People spell one structure in many ways.
-            segments = {" ".join(name.casefold().split()): segment for name, segment in lesion.segments.items()}
-            return Marked(own.scan, modalities[phase], lesion.mask, segments, lesion.corners)
+            return Marked(own.scan, modalities[phase], lesion.mask, lesion.segments, lesion.corners)
         box = lesion.corners if outline == "box" else corners(lesion.centre, lesion.centre)
         return Marked(own.scan, modalities[phase], None, {}, box)
 

@@ -25,6 +25,7 @@ class Geometry:
     spacing: list[float]  # the finest among its phases
     extent: list[float]  # of its first phase, in mm
     diameter: float  # the lesion's longest edge; 0 where that is unknown
+    segments: list[str]  # those that each of its phases has
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ def _geometry(case: Case, files: Files) -> Geometry:
         grids = [place.scan.grid.upright()[0] for place in places]
         diameter = max(float(place.lesion.edges.max()) if place.lesion else 0.0 for place in places)
         finest = np.min([grid.spacing for grid in grids], axis=0)
-        return {}, vars(Geometry(finest.tolist(), grids[0].extent.tolist(), diameter))
+        segments = set.intersection(*(set(place.lesion.segments if place.lesion else ()) for place in places))
+        return {}, vars(Geometry(finest.tolist(), grids[0].extent.tolist(), diameter, sorted(segments)))
 
     return Geometry(**files.cache.get(lambda: ("geometry", case_stamp(case)), make)[1])
 

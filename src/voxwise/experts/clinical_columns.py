@@ -117,6 +117,9 @@ class Coding(BaseModel, frozen=True):
     def names(self) -> list[str]:
         return [name for column in self.columns for name in column.names]
 
+    def column_of(self, feature: str) -> Column:
+        return next(column for column in self.columns if feature in column.names)
+
     def encode(self, row: Mapping[str, str]) -> tuple[np.ndarray, list[str]]:
         """The features under `names`, with NaN for a blank, and a sentence for each cell that was not plain."""
         features, remarks = [], []

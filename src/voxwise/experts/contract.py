@@ -33,6 +33,7 @@ class Feeds:
 
     voxels: "torch.Tensor | None"
     present: "torch.Tensor | None"
+    segments: "torch.Tensor | None"
     tables: Mapping[str, tuple[list[str], "torch.Tensor"]]  # each table's column names and values
 
 

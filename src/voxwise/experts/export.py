@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import Crops
+from voxwise.core.crops import FULL, Crops
 from voxwise.core.errors import InputError
 from voxwise.experts.contract import CLINICAL, ENCODER, MEASUREMENTS, VOXELS, Feeds
 from voxwise.experts.model import Ensemble
@@ -50,6 +50,7 @@ class Deployed(nn.Module):
         self,
         voxels: Tensor | None = None,
         present: Tensor | None = None,
+        segments: Tensor | None = None,
         measurements: Tensor | None = None,
         clinical: Tensor | None = None,
     ) -> Tensor:
@@ -57,7 +58,7 @@ class Deployed(nn.Module):
         tables = {name: (self.columns[name], values) for name, values in given.items() if values is not None}
         if self.encoder is not None:
             tables[ENCODER] = self.encoder.columns, self.encoder(voxels, present)
-        feeds = Feeds(voxels, present, tables)
+        feeds = Feeds(voxels, present, segments, tables)
         outputs = {
             name: torch.stack([expert(feeds) for expert in own]).mean(dim=0) for name, own in self.experts.items()
         }
@@ -109,8 +110,9 @@ def _trial(model: Ensemble, count: int) -> tuple[dict[str, np.ndarray], np.ndarr
     if networks := model.networks():
         mean, deviation, _ = networks[0].intensity.numpy()[..., None, None, None]
         voxels = mean + deviation * voxels
-    voxels[0, [phase.intensity == "cohort" for phase in plan.phases], 0] = np.nan
-    crops = Crops(voxels.astype(np.float16), np.ones(voxels.shape[:2], bool))
+    voxels[0, [phase.intensity in ("cohort", "zscore") for phase in plan.phases], 0] = np.nan
+    segments = random.integers(FULL + 1, size=(*voxels.shape[:2], len(plan.segments), *plan.shape), dtype=np.uint8)
+    crops = Crops(voxels.astype(np.float16), np.ones(voxels.shape[:2], bool), segments if plan.segments else None)
     crops.present[1, 1:] = False
 
     tables = {}
@@ -123,6 +125,8 @@ def _trial(model: Ensemble, count: int) -> tuple[dict[str, np.ndarray], np.ndarr
         table.iloc[-1, ::3] = np.nan
         tables[name] = table.reindex(columns=columns).astype(np.float32)
     feeds = {"voxels": crops.voxels.astype(np.float32), "present": crops.present} if takes_voxels(model) else {}
+    if networks and plan.segments:
+        feeds["segments"] = (segments / FULL).astype(np.float32)
     feeds |= {name: np.array(table, order="C") for name, table in tables.items()}
     inputs = model.inputs(crops, tables.get(MEASUREMENTS, pd.DataFrame()), list(feeds.get(CLINICAL, [])))
     return feeds, model.probabilities(inputs)

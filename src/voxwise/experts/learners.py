@@ -5,6 +5,7 @@ NumPy and PyTorch share, so the code that scores a case is also the code that is
 float32, and nothing is summed in floating point ahead of a tree, so every runtime takes the same side of a split.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -73,6 +74,11 @@ class Ranks(_Stored):
     def transform(self, x: Array) -> Array:
         return _by_rows(self._transform, x)
 
+    def share_below(self, x: np.ndarray) -> np.ndarray:
+        """About what share of the training rows has a lower value, counting ties as half."""
+        within = (self.transform(x) / math.sqrt(3) + 1) / 2
+        return np.select([x < self.quantiles[0], x > self.quantiles[-1]], [0, 1], within)
+
     def _transform(self, x: Array) -> Array:
         xp = _library(x)
         known = xp.abs(x) < math.inf
@@ -118,20 +124,23 @@ class Linear(_Stored):
     def logits(self, x: Array) -> Array:
         return x @ self.weights + self.intercepts
 
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        return x[..., None] * self.weights
+
 
 @dataclass(frozen=True, eq=False)
 class Forest(_Stored):
     """Extremely randomised trees (Geurts et al., 2006) on ranks.
 
-    The nodes of all trees are numbered together, leaves first. A leaf is its own child, so every case takes `depth`
-    steps down every tree.
+    The nodes of all trees are numbered together. A leaf is its own child, so every case takes `depth` steps down
+    every tree.
     """
 
     roots: Array  # (trees,)
     features: Array  # (nodes,)
     thresholds: Array  # (nodes,)
     children: Array  # (2 * nodes,): each node's left child, then its right one, for values above the threshold
-    shares: Array  # (leaves, classes)
+    shares: Array  # (nodes, classes)
     depth: int
 
     @classmethod
@@ -157,20 +166,17 @@ class Forest(_Stored):
         children = np.concatenate([np.stack([tree.children_left, tree.children_right], axis=1) for tree in trees])
         leaf = children[:, 0] < 0
         children = np.where(leaf[:, None], np.arange(len(leaf))[:, None], children + np.repeat(starts, sizes)[:, None])
-        order = np.argsort(~leaf, kind="stable")
-        renumbered = np.argsort(order).astype(np.int32)
-
-        shares = np.zeros((leaf.sum(), len(prevalence)))
-        shares[:, forest.classes_] = np.concatenate([tree.value[tree.children_left < 0, 0] for tree in trees])
+        shares = np.zeros((len(leaf), len(prevalence)))
+        shares[:, forest.classes_] = np.concatenate([tree.value[:, 0] for tree in trees])
         # Rounded down, a threshold divides float32 values exactly as it did in float64.
         exact = np.concatenate([tree.threshold for tree in trees])
         nearest = _float32(exact)
         thresholds = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
         return cls(
-            roots=renumbered[starts],
-            features=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32)[order],
-            thresholds=thresholds[order],
-            children=renumbered[children[order]].ravel(),
+            roots=starts.astype(np.int32),
+            features=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
+            thresholds=thresholds,
+            children=children.astype(np.int32).ravel(),
             shares=_float32((1 - _SMOOTHING) * shares + _SMOOTHING * prevalence),
             depth=max(tree.max_depth for tree in trees),
         )
@@ -178,14 +184,28 @@ class Forest(_Stored):
     def logits(self, x: Array) -> Array:
         return _by_rows(self._logits, x)
 
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """(N, F, classes): each split's change in the shares goes to its feature (Saabas, 2014), as logits."""
+        path = self._path(x)
+        rows, moved = np.arange(len(x))[:, None], np.zeros((*x.shape, self.shares.shape[1]))
+        for above, below in itertools.pairwise(path):
+            np.add.at(moved, (rows, self.features[above]), self.shares[below] - self.shares[above])
+        first, last = (self.shares[nodes].mean(axis=1, dtype=float) for nodes in (path[0], path[-1]))
+        slope = np.divide(np.log(last / first), last - first, out=1 / first, where=np.abs(last - first) > 1e-9)
+        return _centred(moved * slope[:, None] / len(self.roots))
+
     def _logits(self, x: Array) -> Array:
+        return _centred(_library(x).log(self.shares[self._path(x)[-1]].mean(1)))
+
+    def _path(self, x: Array) -> list[Array]:
+        """The nodes (N, trees) that the cases reach at each step, from the roots to the leaves."""
         xp = _library(x)
         rows = xp.arange(x.shape[0])[:, None]
-        nodes = xp.broadcast_to(self.roots, (x.shape[0], len(self.roots)))
+        path = [xp.broadcast_to(self.roots, (x.shape[0], len(self.roots)))]
         for _ in range(self.depth):
-            right = x[rows, self.features[nodes]] > self.thresholds[nodes]
-            nodes = self.children[2 * nodes + right]
-        return _centred(xp.log(self.shares[nodes].mean(1)))
+            right = x[rows, self.features[path[-1]]] > self.thresholds[path[-1]]
+            path.append(self.children[2 * path[-1] + right])
+        return path
 
 
 _PARTS: dict[str, type[_Stored]] = {"ranks": Ranks, "linear": Linear, "forest": Forest, "robust": Linear}
@@ -236,6 +256,11 @@ class TableModel:
     def logits_by_part(self, x: Array) -> dict[str, Array]:
         x = self.ranks.transform(x)
         return {name: part.logits(x) for name, part in self._parts().items() if name != "ranks"}
+
+    def contributions(self, x: np.ndarray) -> np.ndarray:
+        """(N, F, classes): what each feature adds to the logits. Their sum differs from `logits` by a constant."""
+        x = self.ranks.transform(x)
+        return np.mean([part.contributions(x) for name, part in self._parts().items() if name != "ranks"], axis=0)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {f"{name}.{key}": array for name, part in self._parts().items() for key, array in part.arrays().items()}

@@ -42,7 +42,7 @@ class NetworkExpert(Expert):
     def traced(self) -> Callable[[Feeds], torch.Tensor]:
         def of_feeds(feeds: Feeds) -> torch.Tensor:
             assert feeds.voxels is not None
-            return self.network(self.network.scaled(feeds.voxels), feeds.present)
+            return self.network(self.network.channels(feeds.voxels, feeds.segments), feeds.present)
 
         return of_feeds
 

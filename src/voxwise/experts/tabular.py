@@ -1,7 +1,7 @@
 """The experts that read a table of named features: measurements, clinical columns, and the encoder's features."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from voxwise.core.crops import Inputs
 from voxwise.core.plan import InputPlan
 from voxwise.experts.contract import CLINICAL, ENCODER, MEASUREMENTS, Expert, Feeds, Stored
-from voxwise.experts.learners import TableModel
+from voxwise.experts.learners import Ranks, TableModel
 from voxwise.radiomics.glossary import is_robust
 from voxwise.radiomics.table import with_columns
 
@@ -28,10 +28,10 @@ class TableReader(Expert):
     def _traced_logits(self) -> "Callable[[torch.Tensor], torch.Tensor]": ...
 
     def outputs(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        return self._logits(self._values(inputs)[rows]).astype(float)
+        return self._logits(self.values(inputs)[rows]).astype(float)
 
     def outputs_by_phases(self, case: Inputs, subsets: np.ndarray) -> np.ndarray:
-        values = np.repeat(self._values(case), len(subsets), axis=0)
+        values = np.repeat(self.values(case), len(subsets), axis=0)
         for phase, kept in zip(case.phases, subsets.T, strict=True) if self.needs != CLINICAL else ():
             values[np.ix_(~kept, case.of_phase(phase, self.columns))] = np.nan
         return self._logits(values).astype(float)
@@ -46,7 +46,7 @@ class TableReader(Expert):
 
         return of_feeds
 
-    def _values(self, inputs: Inputs) -> np.ndarray:
+    def values(self, inputs: Inputs) -> np.ndarray:
         with np.errstate(over="ignore"):  # what overflows becomes infinite, and so counts as missing
             return with_columns(inputs.tables[self.needs], self.columns).to_numpy(np.float32)
 
@@ -54,8 +54,9 @@ class TableReader(Expert):
 class TableExpert(TableReader):
     kind = "table"
 
-    def __init__(self, table: str, columns: list[str], model: TableModel) -> None:
-        self.needs, self.columns, self.model = table, columns, model
+    def __init__(self, table: str, columns: list[str], model: TableModel, by_class: Sequence[Ranks] = ()) -> None:
+        """`by_class` has the spread of each class's training values, against which explanations set a case's."""
+        self.needs, self.columns, self.model, self.by_class = table, columns, model, by_class
 
     def _logits(self, values: np.ndarray) -> np.ndarray:
         return self.model.logits(values)
@@ -64,11 +65,19 @@ class TableExpert(TableReader):
         return self.model.as_tensors().logits
 
     def stored(self) -> Stored:
-        return Stored({"table": self.needs, "columns": self.columns}, self.model.arrays())
+        arrays = self.model.arrays()
+        for index, ranks in enumerate(self.by_class):
+            arrays |= {f"class {index}.{name}": array for name, array in ranks.arrays().items()}
+        return Stored({"table": self.needs, "columns": self.columns, "classes": len(self.by_class)}, arrays)
 
     @classmethod
     def restored(cls, stored: Stored, plan: InputPlan, outputs: int, device: Any) -> Self:
-        return cls(stored.description["table"], stored.description["columns"], TableModel.from_arrays(stored.arrays))
+        described, arrays = stored.description, stored.arrays
+        by_class = [
+            Ranks(arrays[f"class {index}.quantiles"], arrays[f"class {index}.ranks"])
+            for index in range(described["classes"])
+        ]
+        return cls(described["table"], described["columns"], TableModel.from_arrays(arrays), by_class)
 
 
 @dataclass(frozen=True)
@@ -83,12 +92,15 @@ class TableLearner:
         common = table.notna().sum() >= min(max(3, 0.05 * len(rows)), len(rows))
         # Sorted, so that the order of the rows cannot change the result.
         columns = sorted(table.columns[common]) or list(table.columns[:1])
+        values = with_columns(table, columns).to_numpy(float)
         model = TableModel.fit(
-            with_columns(table, columns).to_numpy(float),
+            values,
             targets[rows],
             self.outputs,
             seed=int(np.random.SeedSequence([self.seed, fold]).generate_state(1)[0]),
             trees=self.table != ENCODER,
             robust=np.array([is_robust(name) for name in columns]) if self.table == MEASUREMENTS else None,
         )
-        return [TableExpert(self.table, columns, model)]
+        classes = range(self.outputs if self.table != ENCODER else 0)
+        by_class = [Ranks.fit(values[targets[rows] == index]) for index in classes]
+        return [TableExpert(self.table, columns, model, by_class)]

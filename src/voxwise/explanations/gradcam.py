@@ -1,7 +1,6 @@
 """Grad-CAM: where in a case the networks found their evidence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,22 +8,15 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from voxwise.core.crops import Crops, centre
+from voxwise.explanations.evidence import Evidence
 from voxwise.training.network import FoldNetwork
 
 _FINE_ENOUGH = 7
 _NUDGES = np.array([(1, 1, 0), (1, 0, 1), (0, 1, 1)])  # in half cells: with no nudge, a face-centred lattice
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Maps are (P, *shape) on the network's input, scaled together so that the strongest evidence is 1."""
-
-    heat: np.ndarray
-    branches: dict[str, np.ndarray]
-
-
-def grad_cam(networks: Sequence[FoldNetwork], case: Crops, target: int) -> Evidence:
-    """Grad-CAM on the backbones' output, for the log odds of class `target`, averaged over networks.
+def grad_cam(networks: Sequence[FoldNetwork], case: Crops, contrast: np.ndarray) -> Evidence:
+    """Grad-CAM on the backbones' output, for the score `outputs @ contrast`, averaged over networks.
 
     Each cell is weighed by its own gradient (Draelos and Carin, 2020). Under mean pooling that is Selvaraju et
     al.'s (2017) map exactly; under max pooling it credits only the cells that counted. Where the phases go in
@@ -32,34 +24,36 @@ def grad_cam(networks: Sequence[FoldNetwork], case: Crops, target: int) -> Evide
     """
     branches: dict[str, np.ndarray] = {}
     for fitted in networks:
-        centred = _cells(fitted, case, target, np.zeros(3, int))
+        centred = _cells(fitted, case, contrast, np.zeros(3, int))
         coarsest = np.min([cells.shape[1:] for cells in centred.values()], axis=0)
         views = [(np.zeros(3, int), centred)]
         # With few cells, a peak could only fall on that lattice. Nudging the input fills in between them.
         if coarsest.max() < _FINE_ENOUGH:
-            nudges = _NUDGES * (_stride(fitted.shape, coarsest) // 2).astype(int)
-            views += [(nudge, _cells(fitted, case, target, nudge)) for nudge in nudges]
+            nudges = _NUDGES * (_stride(fitted, coarsest) // 2).astype(int)
+            views += [(nudge, _cells(fitted, case, contrast, nudge)) for nudge in nudges]
         for nudge, maps in views:
             for name, cells in maps.items():
-                stride = _stride(fitted.shape, cells.shape[1:])
-                first = nudge + (0 if fitted.network.corner_cells else (stride - 1) / 2)
-                heat = [
-                    ndimage.affine_transform(
-                        phase, np.diag(1 / stride), -first / stride, fitted.shape, order=1, mode="nearest"
-                    )
-                    for phase in cells
-                ]
-                branches[name] = branches.get(name, 0) + np.stack(heat) * case.present[0][:, None, None, None]
-    total = np.sum(list(branches.values()), axis=0)
-    peak = max(total.max(), 1e-30)
-    return Evidence(total / peak, {name: heat / peak for name, heat in branches.items()})
+                heat = on_input(fitted, cells, nudge) * case.present[0][:, None, None, None]
+                branches[name] = branches.get(name, 0) + heat
+    return Evidence.of(branches)
 
 
-def _stride(shape: ArrayLike, cells: ArrayLike) -> np.ndarray:
-    return 2 ** np.ceil(np.log2(np.divide(shape, cells)))
+def on_input(fitted: FoldNetwork, cells: np.ndarray, nudge: ArrayLike = 0) -> np.ndarray:
+    """A map of the backbone's cells (P, d, h, w), stretched over the input's voxels."""
+    stride = _stride(fitted, cells.shape[1:])
+    first = np.add(nudge, 0 if fitted.network.cell_places == "corner" else (stride - 1) / 2)
+    matrix, offset = np.diag(1 / stride), -first / stride
+    return np.stack(
+        [ndimage.affine_transform(phase, matrix, offset, fitted.shape, order=1, mode="nearest") for phase in cells]
+    )
 
 
-def _cells(fitted: FoldNetwork, case: Crops, target: int, nudge: np.ndarray) -> dict[str, np.ndarray]:
+def _stride(fitted: FoldNetwork, cells: ArrayLike) -> np.ndarray:
+    share = np.divide(fitted.shape, cells)
+    return share if fitted.network.cell_places == "stretched" else 2 ** np.ceil(np.log2(share))
+
+
+def _cells(fitted: FoldNetwork, case: Crops, contrast: np.ndarray, nudge: np.ndarray) -> dict[str, np.ndarray]:
     """Each stream's evidence (P, d, h, w), with the input's window moved by `nudge` voxels."""
     network = fitted.eval().network
     voxels, present = fitted.inputs(case)
@@ -70,9 +64,8 @@ def _cells(fitted: FoldNetwork, case: Crops, target: int, nudge: np.ndarray) -> 
         features = network.encode(centre(voxels, fitted.shape), present)
     with torch.enable_grad():
         embedding = network.embed(tuple(maps.requires_grad_() for maps in features), present)
-        logits = network.head(embedding)[0]
-        others = torch.cat([logits[:target], logits[target + 1 :]])
-        gradients = torch.autograd.grad(logits[target] - others.logsumexp(0), features)
+        outputs = network.head(embedding)[0]
+        gradients = torch.autograd.grad(outputs @ outputs.new_tensor(contrast), features)
     # Times the number of cells, so that a coarse branch and a fine one are on one scale.
     return {
         name: ((gradient * maps.detach()).sum(dim=2)[0].relu() * maps.shape[3:].numel()).cpu().numpy()

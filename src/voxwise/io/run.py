@@ -23,7 +23,7 @@ _FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve",
 _OWN = (
     *("model/model.json", "model/fold-*.safetensors", "model/scans.safetensors", "model/encoder.safetensors"),
     *("recipe.toml", "predictions.csv", "baseline.csv", "cohort.csv"),
-    *("metrics.json", "metrics-by-site.json", "metrics-by-expert.json", "expert-outputs.csv"),
+    *("metrics.json", "metrics-by-site.json", "metrics-by-expert.json", "expert-outputs.csv", "feature-importance.csv"),
     *("run.json", "report.html", "report-shareable.html"),
     *("medmnist/*mnist3d*@*.csv", *(f"figures/{name}.svg" for name in _FIGURES)),
 )

@@ -2,11 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import Tensor, nn
 
 from voxwise.core.grid import Shape, as_shape
 from voxwise.core.recipe import Architecture
+
+# Where a map's cells lie on the input. Pools centre a cell on the middle of its block of 2, 4, 8... voxels, and odd
+# strided kernels on its corner. A backbone that resizes its input stretches its cells evenly over it.
+CellPlaces = Literal["middle", "corner", "stretched"]
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,15 @@ class Backbone(nn.Module):
 
     streams: dict[str, int]  # each stream's name and channels, in the tuple's order
     conditioned = False  # whether `forward` also takes each volume's condition, (N,)
-    corner_cells = False  # odd strided kernels centre a cell on its block's first voxel; pools, on its middle
+    cell_places: CellPlaces = "middle"
 
 
 class Layers(Backbone):
     """A backbone of one stream that is a plain sequence."""
 
-    def __init__(self, layers: list[nn.Module], channels: int, corner_cells: bool = False) -> None:
+    def __init__(self, layers: list[nn.Module], channels: int, cell_places: CellPlaces = "middle") -> None:
         super().__init__()
-        self.corner_cells = corner_cells
+        self.cell_places = cell_places
         self.layers = nn.Sequential(*layers)
         self.streams = {"features": channels}
 

@@ -118,10 +118,10 @@ def defaults(options: Architecture) -> dict[str, Any]:
     return own | {"fusion": fusion, "merge": None if fusion == "channels" else row.merge}
 
 
-def build(options: Architecture, phases: int, classes: int, shape: Sequence[int]) -> Classifier:
+def build(options: Architecture, phases: int, classes: int, shape: Sequence[int], channels: int = 1) -> Classifier:
     row = entry(options.model)
-    plan = Blueprint(phases, as_shape(shape), options.filled(**defaults(options)))
-    return Classifier(row.backbone, row.neck, plan, classes)
+    plan = Blueprint(phases * channels, as_shape(shape), options.filled(**defaults(options)))
+    return Classifier(row.backbone, row.neck, plan, classes, channels)
 
 
 def create_model(

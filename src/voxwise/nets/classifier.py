@@ -65,7 +65,7 @@ class Head(nn.Module):
 
 
 class Classifier(nn.Module):
-    """(B, P, D, H, W) -> logits (B, classes).
+    """(B, P, D, H, W) -> logits (B, classes). With several `channels` a phase, they follow each other along P.
 
     `present` (B, P) marks the phases that each case has; what an absent phase holds has no influence.
     """
@@ -76,36 +76,35 @@ class Classifier(nn.Module):
         neck: type[Neck],
         plan: Blueprint,
         classes: int,
+        channels: int = 1,
     ) -> None:
         super().__init__()
-        phases = plan.inputs
+        self.channels, phases = channels, plan.inputs // channels
         self.fusion = plan.options.fusion if phases > 1 else "channels"
         if self.fusion != "channels":
-            plan = Blueprint(1, plan.shape, plan.options, conditions=phases)
+            plan = Blueprint(channels, plan.shape, plan.options, conditions=phases)
         backbones = [backbone(plan) for _ in range(phases if self.fusion == "separate" else 1)]
         self.backbones = nn.ModuleList(backbones)
         self.streams, self.conditioned = backbones[0].streams, backbones[0].conditioned
-        self.corner_cells = backbones[0].corner_cells
+        self.cell_places = backbones[0].cell_places
         merges = [
-            Concatenation(1, channels)
-            if self.fusion == "channels"
-            else MERGES[str(plan.options.merge)](phases, channels)
-            for channels in self.streams.values()
+            Concatenation(1, width) if self.fusion == "channels" else MERGES[str(plan.options.merge)](phases, width)
+            for width in self.streams.values()
         ]
         self.merges = nn.ModuleList(merges)
         self.neck = neck(plan, list(self.streams.values()), [cast(int, merge.channels) for merge in merges])
         self.head = Head(self.neck.channels, self.neck.hidden, classes)
 
     def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
-        present = x.new_ones(x.shape[:2], dtype=torch.bool) if present is None else present
+        present = x.new_ones(x.shape[0], x.shape[1] // self.channels, dtype=torch.bool) if present is None else present
         return self.head(self.embed(self.encode(x, present), present))
 
     def encode(self, x: Tensor, present: Tensor) -> Features:
         """One map a stream, (B, P, C, d, h, w); P is 1 where the phases went in as channels."""
-        x = torch.where(present[..., None, None, None], x, 0)
+        x = torch.where(present[..., None, None, None, None], x.unflatten(1, (-1, self.channels)), 0)
         if self.fusion == "channels":
             first = x.new_zeros(x.shape[0], dtype=torch.long)
-            return tuple(maps[:, None] for maps in self._run(self.backbones[0], x, first))
+            return tuple(maps[:, None] for maps in self._run(self.backbones[0], x.flatten(1, 2), first))
         batch, phases = present.shape
         phase = torch.arange(phases, device=x.device).expand(batch, phases)
         if self.fusion == "siamese":
@@ -133,16 +132,16 @@ class Classifier(nn.Module):
         return backbone(x, phase) if self.conditioned else backbone(x)
 
     def _run_present(self, backbone: nn.Module, volumes: Tensor, present: Tensor, phase: Tensor) -> Features:
-        """Encodes single volumes (N, D, H, W); the absent ones come out as zeros."""
+        """Encodes single phases (N, channels, D, H, W); the absent ones come out as zeros."""
         rows = present.nonzero()[:, 0] if self.training else None
         if rows is None or len(rows) == len(present):
-            maps = self._run(backbone, volumes[:, None], phase)
+            maps = self._run(backbone, volumes, phase)
             return maps if self.training else tuple(x * present[:, None, None, None, None] for x in maps)
         # Blank volumes would skew BatchNorm's statistics, so they are not run. With fewer than two volumes
         # left there are no statistics to take, and the running ones are used.
         used = rows if len(rows) else rows.new_zeros(1)
         backbone.train(len(rows) > 1)
-        maps = self._run(backbone, volumes[used, None], phase[used])
+        maps = self._run(backbone, volumes[used], phase[used])
         backbone.train()
         return tuple(
             channels_first(x.new_zeros(len(present), *x.shape[1:]).index_copy(0, rows, x[: len(rows)]))

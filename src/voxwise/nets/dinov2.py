@@ -15,6 +15,8 @@ CELLS = 5  # the slabs along each axis, and the patches along each side of a sla
 class SliceEncoder(PictureTransformer, Backbone):
     """Each slab is one picture, whose three colours are its thirds. The planes' tokens are averaged on one grid."""
 
+    cell_places = "stretched"
+
     def __init__(self, plan: Blueprint) -> None:
         super().__init__(plan.scaled(CHANNELS), CELLS)
         self.streams = {"features": plan.scaled(CHANNELS)}

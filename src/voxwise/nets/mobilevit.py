@@ -61,4 +61,4 @@ def mobilevit(plan: Blueprint) -> Backbone:
         layers.append(_inverted_residual(channels, plan.scaled(outputs), pyramid.halve()))
         channels = plan.scaled(outputs)
         layers.append(MobileViTBlock(channels, plan.scaled(width), depth))
-    return Layers([*layers, _conv(channels, 4 * channels, 1)], 4 * channels, corner_cells=True)
+    return Layers([*layers, _conv(channels, 4 * channels, 1)], 4 * channels, cell_places="corner")

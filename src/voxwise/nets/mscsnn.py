@@ -17,7 +17,7 @@ class MSCSNN(Backbone):
     loss, and vote: here they see one crop, and one head is trained on their joined features.
     """
 
-    corner_cells = True
+    cell_places = "corner"
 
     def __init__(self, plan: Blueprint) -> None:
         super().__init__()

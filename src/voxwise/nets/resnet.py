@@ -79,7 +79,7 @@ def resnet(
             channels = outputs
         if plan.options.attention not in (None, "none"):
             layers.append(cd_block(channels, 2 << stage, plan.options))
-    return Layers(layers, channels, corner_cells=True)
+    return Layers(layers, channels, cell_places="corner")
 
 
 def resnet18(plan: Blueprint) -> Backbone:
@@ -117,4 +117,4 @@ def resnet8(plan: Blueprint) -> Backbone:
         outputs = plan.scaled(32 << stage)
         layers.append(basic_block(channels, outputs, pyramid.halve() if stage else UNIT))
         channels = outputs
-    return Layers(layers, channels, corner_cells=True)
+    return Layers(layers, channels, cell_places="corner")

@@ -46,4 +46,4 @@ def ssan(plan: Blueprint) -> Backbone:
         layers += [SeparableAttention(outputs)] if stage else []
         layers.append(basic_block(outputs, outputs, conv=SliceConv))
         channels = outputs
-    return Layers(layers, channels, corner_cells=True)
+    return Layers(layers, channels, cell_places="corner")

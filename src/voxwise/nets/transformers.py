@@ -81,4 +81,4 @@ def nnformer(plan: Blueprint) -> Backbone:
             ]
             channels = plan.scaled(48 << stage)
         layers += swin_pair(channels, 3 << stage) if stage < 2 else global_blocks(channels, 3 << stage, 2)
-    return Layers([*layers, ChannelNorm(channels)], channels, corner_cells=True)
+    return Layers([*layers, ChannelNorm(channels)], channels, cell_places="corner")

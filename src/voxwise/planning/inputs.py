@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from voxwise.core.cohort import uniform_region
-from voxwise.core.errors import InputError
+from voxwise.core.errors import InputError, some
 from voxwise.core.grid import as_shape
+from voxwise.core.labels import natural
 from voxwise.core.plan import BOX_SPACING, InputPlan, Outline
 from voxwise.core.recipe import Preparation
 from voxwise.data.cropping import MOST_OF_THE_INPUT
@@ -17,7 +18,8 @@ from voxwise.planning.modalities import plan_phases
 
 _POINT_FIELD_MM = 48.0
 _WHOLE_SCAN_VOXELS = 64**3
-_UNREAD = Geometry([1, 1, 1], [1, 1, 1], 0)  # where no row can be opened, so that the audit can still say why
+_MOST_SEGMENT_CHANNELS = 8
+_UNREAD = Geometry([1, 1, 1], [1, 1, 1], 0, [])  # where no row can be opened, so that the audit can still say why
 
 
 def plan_inputs(request: Preparation, surveyed: Survey) -> InputPlan:
@@ -41,12 +43,18 @@ def plan_inputs(request: Preparation, surveyed: Survey) -> InputPlan:
     common = uniform_region(marked)
     crop = request.crop or ("fitted" if common != "none" and not request.spacing else "fixed")
     radiomics = request.measurements == "radiomics"
-    outline: Outline = "whole" if region == "whole" else common if radiomics and common != "none" else "point"
+    segments = (
+        _shared_segments(geometry) if request.segment_channels and common == "mask" and region == "lesion" else ()
+    )
+    outline: Outline = (
+        "whole" if region == "whole" else common if (radiomics or segments) and common != "none" else "point"
+    )
     depth, height, width = (float(f"{step:.4g}") for step in spacing)
     return InputPlan(
         phases=plan_phases(request, surveyed.cohort.phases, surveyed.samples),
         region=region,
         outline=outline,
+        segments=segments,
         crop=crop,
         shape=as_shape(shape),
         crop_shape=crop_shape,
@@ -56,6 +64,12 @@ def plan_inputs(request: Preparation, surveyed: Survey) -> InputPlan:
         align=request.align,
         radiomics=radiomics,
     )
+
+
+def _shared_segments(geometry: Sequence[Geometry]) -> tuple[str, ...]:
+    """A lone outline is not shown, since a network that is given one stops looking at the voxels."""
+    shared = sorted(set.intersection(*(set(own.segments) for own in geometry)), key=natural)
+    return tuple(shared) if 2 <= len(shared) <= _MOST_SEGMENT_CHANNELS else ()
 
 
 def _lesion_field(geometry: Sequence[Geometry], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +116,8 @@ def describe(plan: InputPlan) -> str:
         "foreground": "around each scan's foreground",
     }
     zoom = ", zoomed where a lesion is very large or small" if plan.crop == "fitted" else ""
+    segments = f" A network also sees the segments {some(plan.segments)}." if plan.segments else ""
     return (
         f"{describe_modalities(plan)} "
-        f"Input: {' x '.join(map(str, plan.shape))} voxels{size}, {places[plan.region]}{zoom}."
+        f"Input: {' x '.join(map(str, plan.shape))} voxels{size}, {places[plan.region]}{zoom}.{segments}"
     )

@@ -31,8 +31,11 @@ def resolve(
         shared = architecture.model_dump() | checked.plan.model_dump(include={"shape", "crop_shape", "spacing"})
         shared |= _schedule(request, architecture.model, len(training_rows), len(training_rows[0]), processes)
         native = np.median([checked.geometry[checked.cases[row].name].spacing for row in training_rows[0]], axis=0)
+        # A whole scan's edge is the same in training and in use.
+        padded = checked.plan.region == "lesion" and any(np.isnan(crop).any() for crop in checked.crops.voxels)
         for rows in training_rows:
             augmentation = _augmentation(request, checked.plan, _symmetry(request, checked, rows), native)
+            augmentation["filling"] = request.filling if padded else 0
             networks.append(NetworkPlan(**shared, **augmentation))
     return Plan(
         inputs=checked.plan,

@@ -50,7 +50,7 @@ def preparation(plan: InputPlan, aligned: bool) -> str:
 
 
 def experts(plan: Plan, record: dict[str, Any], measurements: int) -> str:
-    sentences = [_network(plan.networks, len(plan.inputs.phases), record)] if plan.networks else []
+    sentences = [_network(plan.networks, plan.inputs, record)] if plan.networks else []
     if plan.inputs.radiomics:
         where = {"mask": "each mask", "box": "each box", "point": "spheres at each centre", "whole": "each scan"}
         sentences.append(
@@ -83,14 +83,15 @@ def symmetry(plans: Sequence[NetworkPlan]) -> str:
     return f"changes of pose (fold by fold: {'; '.join(own or 'none' for own in described)})"
 
 
-def _network(plans: Sequence[NetworkPlan], phases: int, record: dict[str, Any]) -> str:
-    plan, poses = plans[0], symmetry(plans)
+def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, record: dict[str, Any]) -> str:
+    plan, poses, phases = plans[0], symmetry(plans), len(inputs.phases)
     changes = {
         poses: poses,
         f"scaling by up to {plan.zoom:.0%}": plan.zoom,
         "shifts": plan.shift,
         "Gaussian noise": plan.noise,
         "erasing": plan.erasing,
+        "filling of what lay beyond a scan with other cases' tissue": plan.filling,
         "mixup": plan.mixup and plan.cccl != "joint",
         "phase dropout": plan.phase_dropout and phases > 1,
     }
@@ -119,6 +120,8 @@ def _network(plans: Sequence[NetworkPlan], phases: int, record: dict[str, Any]) 
         f"{f'with random {augmentation}' if augmentation else 'without augmentation'}.",
         f"The weights of {kept} were kept.",
     ]
+    if inputs.segments:
+        sentences.append(f"Beside the voxels, it was given the segments {_listing(inputs.segments)} as channels.")
     if plan.balance:
         sentences.append(
             f"Classes were drawn in proportion to their size to the power {1 - plan.balance:g}, with logit adjustment."

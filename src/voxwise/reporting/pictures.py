@@ -2,19 +2,14 @@
 
 import base64
 import io
-import textwrap
 from dataclasses import dataclass
-from pathlib import Path
 
 import matplotlib
 import numpy as np
 from matplotlib import image
-from matplotlib.figure import Figure
 
 from voxwise.core.crops import Crops, centre
-from voxwise.core.files import atomic
 from voxwise.core.plan import InputPlan
-from voxwise.reporting.figures import styled
 
 
 @dataclass(frozen=True)
@@ -38,10 +33,15 @@ class Picture:
         """The outline as an SVG path along pixel edges."""
         if self.outline is None:
             return ""
-        padded = np.pad(self.outline, 1)
-        across = (f"M{x - 1} {y}h1" for y, x in np.argwhere(padded[1:] != padded[:-1]))
-        down = (f"M{x} {y - 1}v1" for y, x in np.argwhere(padded[:, 1:] != padded[:, :-1]))
-        return "".join([*across, *down])
+        return "".join("M{} {}L{} {}".format(*edge.ravel()) for edge in outline_edges(self.outline))
+
+
+def outline_edges(region: np.ndarray) -> np.ndarray:
+    """(edges, 2, 2): the ends, as x and y, of each pixel edge that parts a region from the rest."""
+    padded = np.pad(region, 1)
+    across = np.argwhere(padded[1:] != padded[:-1])[:, None, ::-1] + [(-1, 0), (0, 0)]
+    down = np.argwhere(padded[:, 1:] != padded[:, :-1])[:, None, ::-1] + [(0, -1), (0, 0)]
+    return np.concatenate([across, down])
 
 
 def grey_window(voxels: np.ndarray) -> tuple[float, float]:
@@ -95,20 +95,3 @@ def telling_slice(heat: np.ndarray, plan: InputPlan) -> int:
     strength = heat.max(axis=(0, 2, 3))
     best = np.flatnonzero(strength >= 0.98 * strength.max())
     return int(best[np.abs(best - len(strength) // 2).argmin()])
-
-
-@styled()
-def write_sheet(path: Path, title: str, rows: dict[str, list[Picture]]) -> None:
-    """A PNG with a labelled row for each list of pictures."""
-    columns = max(map(len, rows.values()))
-    figure = Figure((max(1.9 * columns + 0.4, 5.5), 2.05 * len(rows) + 0.5))
-    figure.suptitle(textwrap.fill(title, 70))
-    grid = figure.add_gridspec(len(rows), columns)
-    for row, (name, pictures) in enumerate(rows.items()):
-        for column, picture in enumerate(pictures):
-            axes = figure.add_subplot(grid[row, column], xticks=[], yticks=[], ylabel="" if column else name)
-            axes.imshow(picture.rgb, aspect=picture.aspect, interpolation="bilinear")
-            axes.set_title(picture.caption, fontsize=8)
-            axes.spines[:].set_visible(False)
-    with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=110)

@@ -17,6 +17,7 @@ from voxwise.reporting.pictures import Picture
 from voxwise.statistics.comparison import auc_difference, fold_aucs, p_text
 from voxwise.statistics.metrics import SPLIT_NAMES, score, with_interval
 
+_FEATURES_SHOWN = 10
 _BASELINE_INPUTS = {
     "mask": "lesion volume and mean intensity",
     "box": "box size and the mean intensity at its centre",
@@ -31,6 +32,8 @@ class Mistake:
     predicted: str
     probability: float
     pictures: list[Picture]
+    shares: dict[str, float]  # of the decision, by expert
+    reasons: list[str]
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Findings:
     baseline: Predictions | None
     baseline_region: str
     phases: dict[str, tuple[float, float | None]]  # the fall in probability without it, and its APSM weight
+    features: pd.DataFrame  # as in feature-importance.csv
     mistakes: list[Mistake]
     heat_maps: bool
     methods: str
@@ -76,6 +80,7 @@ def write_report(folder: Path, findings: Findings) -> None:
         "folds": ["undefined" if np.isnan(area) else f"{area:.3f}" for area in fold_aucs(main)]
         if split == "cv"
         else [],
+        "features": findings.features[:_FEATURES_SHOWN].to_dict("records"),
         "errors": findings.mistakes,
         "cohort": cohort_counts(findings.cohort, main.classes),
         "methods": f"{findings.methods} {methods.intervals(version('voxwise'))}",

@@ -61,18 +61,23 @@ def tabulate(arms: dict[str, Arm]) -> pd.DataFrame:
             }
         )
     table = pd.DataFrame(rows)
-    table["p_holm"] = holm([np.nan, *(paired_bootstrap(area, areas[0]).p for area in areas[1:])])
+    differences = [paired_bootstrap(area, areas[0]) for area in areas[1:]]
+    for suffix, part in (("", "value"), ("_low", "low"), ("_high", "high")):
+        table[f"auc_difference{suffix}"] = np.array([None, *(dict(own.estimate)[part] for own in differences)], float)
+    table["p_holm"] = holm([np.nan, *(own.p for own in differences)])
     table["p_t_holm"] = holm([np.nan, *(paired_t(own, repeats[0]) for own in repeats[1:])])
     return table
 
 
+def intervals(table: pd.DataFrame, column: str, signed: bool = False) -> list[str]:
+    ends = table[[column, f"{column}_low", f"{column}_high"]].astype(object).where(table.notna(), None)
+    return [with_interval(Estimate(value=a, low=b, high=c), signed) for a, b, c in ends.itertuples(index=False)]
+
+
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    text = {"Arm": table["arm"]}
-    for metric in _METRICS:
-        columns = table[[metric, f"{metric}_low", f"{metric}_high"]].astype(object).where(table.notna(), None)
-        text[METRIC_NAMES[metric]] = [
-            with_interval(Estimate(value=a, low=b, high=c)) for a, b, c in columns.itertuples(index=False)
-        ]
+    text: dict[str, object] = {"Arm": table["arm"]}
+    text |= {METRIC_NAMES[metric]: intervals(table, metric) for metric in _METRICS}
+    text["AUC less the first's"] = ["", *intervals(table, "auc_difference", signed=True)[1:]]
     text |= {"p": table["p_holm"].map(p_text), "p (t-test)": table["p_t_holm"].map(p_text)}
     text |= {
         "Parameters (M)": (table["parameters"] / 1e6).map("{:.2f}".format),

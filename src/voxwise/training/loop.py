@@ -139,7 +139,7 @@ def epoch_steps(
     augment, crops = Augmenter(fold.plan), fold.resident or fold.crops
     fitted.train()
     for index, rows in enumerate(fold.batches(random)):
-        batch = augment(*fitted.inputs(crops.take(rows)), random)
+        batch = augment(*fitted.inputs(crops.take(rows), random, fold.plan.filling), random)
         labels = torch.from_numpy(fold.labels[rows]).to(batch[0].device)
         yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, labels, random)
 

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import replace
+from typing import Any
 
 import psutil
 import torch
@@ -44,6 +45,8 @@ def parts_needed(bytes_a_case: float, cases: int, device: torch.device) -> int:
 
 def resident(crops: Crops, device: torch.device) -> Crops | None:
     """A copy on a GPU that has room for one. Without it, batches are streamed from the mapped file."""
-    if device.type != "cuda" or crops.voxels.nbytes > _SHARE_FOR_CROPS * capacity(device):
+    volumes = {name: array for name, array in crops.arrays().items() if name in ("voxels", "segments")}
+    if device.type != "cuda" or sum(array.nbytes for array in volumes.values()) > _SHARE_FOR_CROPS * capacity(device):
         return None
-    return replace(crops, voxels=torch.tensor(crops.voxels, device=device))  # type: ignore[arg-type]
+    moved: dict[str, Any] = {name: torch.tensor(array, device=device) for name, array in volumes.items()}
+    return replace(crops, **moved)

@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from voxwise.core.crops import Crops, centre
+from voxwise.core.crops import FULL, Crops, centre
 from voxwise.core.plan import AXES, InputPlan
 from voxwise.core.recipe import Architecture
 from voxwise.nets.catalogue import build
 from voxwise.nets.device import full_precision
+from voxwise.training.filling import filled
 
 Batch = tuple[Tensor, Tensor]  # voxels, present
 
 _SCALE_CASES = 256
 _BATCH_VOXELS = 2**19
+_SEGMENT_LEVEL = 2.0  # about the contrast that a lesion has in the scaled voxels
 _FARTHEST = 10  # in standard deviations
 
 
@@ -28,7 +30,7 @@ class FoldNetwork(nn.Module):
         """Predictions are averaged over flips along the axes `mirrors`: test-time augmentation."""
         super().__init__()
         self.architecture, self.plan, self.shape, self.mirrors = architecture, inputs, inputs.shape, mirrors
-        self.network = build(architecture, len(inputs.phases), outputs, self.shape)
+        self.network = build(architecture, len(inputs.phases), outputs, self.shape, 1 + len(inputs.segments))
         self.register_buffer("intensity", torch.tensor([[0.0], [1.0], [0.0]]).repeat(1, len(inputs.phases)))
         limits = [_FARTHEST if phase.intensity == "cohort" else math.inf for phase in inputs.phases]
         self.register_buffer("limits", torch.tensor(limits, dtype=torch.float32), persistent=False)
@@ -53,24 +55,38 @@ class FoldNetwork(nn.Module):
                 scale = [np.nanmean(values), np.nanstd(values) or 1.0, np.nanpercentile(values, 0.5)]
                 self.intensity[:, phases] = torch.tensor(scale, dtype=torch.float32)[:, None]
 
-    def inputs(self, crops: Crops) -> Batch:
-        """Stored crops on this network's device and scale."""
-        voxels, present = (torch.as_tensor(own, device=self.intensity.device) for own in (crops.voxels, crops.present))
-        return self.scaled(voxels.float()), present
+    def inputs(self, crops: Crops, random: np.random.Generator | None = None, filling: float = 0) -> Batch:
+        """Stored crops on this network's device and scale. `filling` is the chance that a case's padding is filled."""
+        voxels, present = self._tensor(crops.voxels).float(), self._tensor(crops.present)
+        if random is not None and filling and crops.reach is not None:
+            voxels = filled(voxels, present, crops.reach, random.random(len(crops)) < filling, random)
+        return self.channels(voxels, None if crops.segments is None else self._tensor(crops.segments) / FULL), present
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.intensity.device)
+
+    def channels(self, voxels: Tensor, segments: Tensor | None) -> Tensor:
+        """Each phase's scaled voxels, followed by its segments."""
+        voxels = self.scaled(voxels)
+        return (
+            voxels if segments is None else torch.cat([voxels[:, :, None], _SEGMENT_LEVEL * segments], 2).flatten(1, 2)
+        )
 
     def scaled(self, voxels: Tensor) -> Tensor:
-        if all(phase.intensity != "cohort" for phase in self.plan.phases):
-            return voxels
         mean, deviation, outside = self.intensity[..., None, None, None]
         limits = self.get_buffer("limits")[:, None, None, None]
         return torch.where(voxels.isnan(), outside, voxels).sub_(mean).div_(deviation).clamp(-limits, limits)
 
-    def views(self, voxels: Tensor) -> list[Tensor]:
-        """Of three axes' eight mirrorings, the four that flip an even number do as well as all."""
+    @property
+    def flips(self) -> list[list[int]]:
+        """The axes that each view mirrors. Of eight mirrorings, the four even ones do as well as all."""
         flips: list[list[int]] = [[]]
         for axis in self.mirrors:
             flips += [[*flip, 2 + AXES.index(axis)] for flip in flips]
-        return [voxels.flip(flip) if flip else voxels for flip in flips if len(flips) < 8 or len(flip) % 2 == 0]
+        return [flip for flip in flips if len(flips) < 8 or len(flip) % 2 == 0]
+
+    def views(self, voxels: Tensor) -> list[Tensor]:
+        return [voxels.flip(flip) if flip else voxels for flip in self.flips]
 
     def forward(self, voxels: Tensor, present: Tensor) -> Tensor:
         """Logits, from scaled inputs of the network's shape."""

@@ -26,7 +26,9 @@ def mixed(batch: Batch, share: float) -> Batch:
     A phase that the other case lacks stays as it is.
     """
     voxels, present = batch
-    other = (present.roll(1, 0) * (1 - share))[..., None, None, None]
+    other = (present.roll(1, 0) * (1 - share)).repeat_interleave(voxels.shape[1] // present.shape[1], dim=1)[
+        ..., None, None, None
+    ]
     return voxels.lerp(voxels.roll(1, 0), other), present
 
 

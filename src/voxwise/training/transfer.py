@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from voxwise.core.errors import InputError, some
 from voxwise.core.recipe import Architecture
@@ -47,7 +48,24 @@ class Transfer:
                 origin = "backbones.0." + name.split(".", 2)[2]
             if origin in old and old[origin].shape == tensor.shape and not name.startswith(stale):
                 kept[name] = old[origin]
+        if theirs.network.channels != target.network.channels:
+            kept |= _first_kernels(theirs, target)
         return kept
+
+
+def _first_kernels(source: FoldNetwork, target: FoldNetwork) -> dict[str, Tensor]:
+    """Where the segments differ, the kernels that read the input keep only what they knew of the voxels."""
+    old, kernels = source.network.state_dict(), {}
+    mine, theirs = target.network.channels, source.network.channels
+    for name, layer in target.network.backbones.named_modules(prefix="backbones"):
+        before = old.get(f"{name}.weight")
+        if (
+            isinstance(layer, nn.Conv3d)
+            and before is not None
+            and (layer.in_channels, before.shape[1]) == (mine, theirs)
+        ):
+            kernels[f"{name}.weight"] = torch.cat([before[:, :1].to(layer.weight), layer.weight.detach()[:, 1:]], dim=1)
+    return kernels
 
 
 def backbone_name(model: str) -> str:

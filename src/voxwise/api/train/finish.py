@@ -59,9 +59,7 @@ def finish(job: Job, networks: NetworkLearner, out: Path, started: float) -> Non
         alone={name: own.blend.calibration for name, own in validated.alone.items()},
         baseline=baseline,
         baseline_calibration=baseline_scored.blend.calibration,
-        training_range=TrainingRange.of(
-            [checked.facts[row] for row in learned], checked.measurements.iloc[learned], plan.inputs
-        ),
+        training_range=TrainingRange.of([checked.facts[row] for row in learned], plan.inputs),
         synthetic=checked.cohort.synthetic,
     )
     scores = Scores(

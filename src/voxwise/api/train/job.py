@@ -62,7 +62,8 @@ class Job:
         digests = {}
         for row, case in enumerate(self.checked.cases):
             digest = hashlib.sha256(repr((row, case.patient, case.label, case.split, case.fold)).encode())
-            digest.update(self.checked.crops.voxels[row].tobytes())
+            for array in self.checked.crops.arrays().values():
+                digest.update(array[row].tobytes())
             digests[case.name] = digest.hexdigest()[:16]
         return digests
 

@@ -1,0 +1,66 @@
+"""The measurements and clinical values that moved a case's answer most, in words and units."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from voxwise.core.crops import Inputs
+from voxwise.experts.contract import CLINICAL
+from voxwise.experts.model import Ensemble
+from voxwise.explanations.contributions import by_feature, share_below
+from voxwise.radiomics.wording import Wording, number, wording
+
+_MOST_REASONS = 8
+
+
+@dataclass(frozen=True)
+class Reason:
+    expert: str
+    feature: str
+    value: float
+    log_odds: float  # towards the explained class
+    words: str
+
+
+def reasons(model: Ensemble, case: Inputs, fold: int | None, contrast: np.ndarray) -> list[Reason]:
+    """The strongest first. Each value is set against the training cases of the class that it speaks against."""
+    amounts = by_feature(model, case, fold, contrast[None]).iloc[0]
+    opposed = {True: int(contrast.argmin()), False: int(contrast.argmax())}
+    shares = {speaks_for: share_below(model, case, fold, index) for speaks_for, index in opposed.items()}
+    found: list[Reason] = []
+    for (expert, feature), amount in amounts.sort_values(key=abs, ascending=False).items():
+        value = float(case.tables[expert][feature].iloc[0]) if feature in case.tables[expert] else math.nan
+        if not amount or len(found) == _MOST_REASONS:
+            break
+        if math.isfinite(value):
+            others = f"{model.card.classes[opposed[amount > 0]]} cases"
+            words = _in_words(model, expert, feature, value, shares[amount > 0][expert, feature], others)
+            found.append(Reason(expert, feature, value, float(amount), words))
+    return found
+
+
+def feature_wording(model: Ensemble, expert: str, feature: str) -> Wording:
+    if expert != CLINICAL:
+        return wording(feature, {phase.name: phase.modality for phase in model.card.inputs.phases})
+    assert model.card.clinical
+    return Wording(feature.replace("=", " is ", 1), getattr(model.card.clinical.column_of(feature), "unit", ""))
+
+
+def _in_words(model: Ensemble, expert: str, feature: str, value: float, below: float, others: str) -> str:
+    named = feature_wording(model, expert, feature)
+    if (
+        expert == CLINICAL
+        and model.card.clinical
+        and (column := model.card.clinical.column_of(feature)).kind == "category"
+    ):
+        category = feature.removeprefix(f"{column.column}=")
+        if not value:
+            category = column.categories[1] if len(column.categories) == 2 else f"not {category}"
+        # Ties count as half, so the rank of a 0 or a 1 gives the share of its kind.
+        alike = 2 * (1 - below if value else below)
+        return f"{column.column} is {category}, as in {min(alike, 1):.0%} of {others}"
+    more, less = ("larger", "smaller") if named.unit in ("ml", "mm", "mm²") else ("higher", "lower")
+    side, share = (more, below) if below >= 0.5 else (less, 1 - below)
+    amount = f"{number(named.shown(value))} {named.unit}".strip()
+    return f"{named.title} {amount}, {side} than {min(share, 0.99):.0%} of {others}"
