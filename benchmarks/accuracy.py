@@ -9,7 +9,7 @@ from pathlib import Path
 from common import publish, train_missing
 
 from voxwise.io.run import Run
-from voxwise.statistics.metrics import with_interval
+from voxwise.statistics.bootstrap import with_interval
 
 SETS = {"vessel": "VesselMNIST3D 28", "adrenal": "AdrenalMNIST3D 64"}
 

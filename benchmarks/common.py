@@ -35,9 +35,10 @@ def print_table(header, rows):
     return "\n".join(lines)
 
 
-def publish(name, header, rows, page="benchmarks.md", note=""):
+def publish(name, header, rows, page="benchmarks.md", note="", after=""):
     """Prints a table, and writes it with the hardware between the page's `<!-- name -->` and `<!-- end -->`."""
-    block = f"<!-- {name} -->\n{print_table(header, rows)}\n\n*{hardware()}{note}*\n<!-- end -->"
+    paragraphs = [print_table(header, rows), *filter(None, [after]), f"*{hardware()}{note}*"]
+    block = "\n".join([f"<!-- {name} -->", "\n\n".join(paragraphs), "<!-- end -->"])
     text, count = re.subn(f"(?s)<!-- {name} -->.*?<!-- end -->", lambda _: block, (DOCS / page).read_text("utf-8"))
     assert count == 1, f"{page} has no place for {name}"
     (DOCS / page).write_text(text, "utf-8")

@@ -11,7 +11,7 @@ import numpy as np
 from common import publish, with_absolute_paths
 
 import voxwise
-from voxwise.statistics.metrics import with_interval
+from voxwise.statistics.bootstrap import with_interval
 
 PATIENTS = 60
 

@@ -22,7 +22,8 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from voxwise.experts.learners import Linear, TableModel, separation
+from voxwise.experts.learners import Linear, TableModel
+from voxwise.tasks.response import Categorical
 
 REPEATS = 2
 PEER = "peer: random forest"
@@ -44,13 +45,17 @@ def radiomics_tables(folder):
 def fold_logits(x, labels, unseen, seed):
     """Every learner's log-probabilities for the unseen rows."""
     classes = labels.max() + 1
-    model = TableModel.fit(x, labels, classes, seed)
+    model = TableModel.fit(x, Categorical.of(labels, classes), seed)
     linear, trees = model.logits_by_part(unseen).values()
     ranks, unseen_ranks = model.ranks.transform(x), model.ranks.transform(unseen)
 
-    def ridge(change=lambda ranks: ranks, freedom=separation, **options):
+    def ridge(
+        change=lambda ranks: ranks, freedom=lambda x, labels: Categorical.of(labels, classes).separation(x), **options
+    ):
         seen = change(ranks)
-        return Linear.fit(seen, labels, classes, freedom(seen, labels), **options).logits(change(unseen_ranks))
+        return Linear.fit(seen, Categorical.of(labels, classes), freedom(seen, labels), **options).logits(
+            change(unseen_ranks)
+        )
 
     def normal_scores(ranks):
         return special.ndtri((0.5 + ranks / 12**0.5).clip(0.005, 0.995))

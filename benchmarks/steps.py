@@ -89,7 +89,8 @@ def tuned_step(name, network, x, labels):
     schedule = Schedule(learning_rate=1e-3, optimizer="adamw", mixup=0)
     stepper = Stepper(Objective(network, schedule, 1, 0), schedule, x.device)
     batch = x, x.new_ones(x.shape[:2], dtype=torch.bool)
-    return lambda: stepper(0.5, batch, labels, None)
+    targets = F.one_hot(labels, network(x[:2]).shape[1]).float()
+    return lambda: stepper(0.5, batch, targets, None)
 
 
 def ready(way, name, work, device):

@@ -11,7 +11,7 @@ from voxwise.validation.blending import fit_blend
 from voxwise.validation.cross_validation import cross_fit
 from voxwise.validation.splits import Splits
 
-TWO = Classification(("a", "b"), Decision())
+TWO = Classification(classes=("a", "b"), decision=Decision())
 
 
 def evidence(labels, strength, random):
@@ -45,7 +45,7 @@ def test_no_cases_label_reaches_its_own_score():
     random, labels, fold = np.random.default_rng(0), np.arange(300) % 2, np.arange(300) // 75 - 1
     outputs = {"one": evidence(labels, 1, random), "other": evidence(labels, 2, random)}
     splits = Splits(np.where(fold < 0, "test", "cv"), fold, ("0", "1", "2"))
-    task = Classification(("a", "b"), Decision(threshold="youden"))
+    task = Classification(classes=("a", "b"), decision=Decision(threshold="youden"))
     before = cross_fit(outputs, labels, splits, task).predictions
     for part in (-1, 1):
         after = cross_fit(outputs, np.where(fold == part, 1, labels), splits, task).predictions
@@ -66,7 +66,7 @@ def test_a_rare_class_of_three_is_found_unless_the_likeliest_is_asked_for(rule, 
     random, shares, means = np.random.default_rng(0), np.array([0.48, 0.48, 0.04]), np.array([-3, 0, 1])
     labels = random.choice(3, 3000, p=shares)
     logits = np.log(shares) - (random.normal(means[labels])[:, None] - means) ** 2 / 2
-    task = Classification(("a", "b", "rare"), Decision(threshold=rule))
+    task = Classification(classes=("a", "b", "rare"), decision=Decision(threshold=rule))
     table = cross_fit({"one": logits}, labels, folds(3000), task).predictions
     assert least <= (table["predicted"][labels == 2] == "rare").mean() <= most
     assert np.allclose(table.filter(like="p_"), softmax(logits, axis=1), atol=0.05)  # the true shares are kept

@@ -15,6 +15,7 @@ import voxwise
 from voxwise import InputError
 from voxwise.cli.main import run as command
 from voxwise.core.crops import Crops
+from voxwise.core.errors import number
 from voxwise.core.grid import Grid
 from voxwise.core.recipe import Architecture
 from voxwise.core.scan import Scan
@@ -26,8 +27,9 @@ from voxwise.explanations.gradcam import on_input
 from voxwise.explanations.integrated_gradients import attributions, blank
 from voxwise.io.text import read_csv
 from voxwise.radiomics.glossary import MEANINGS
-from voxwise.radiomics.wording import number, wording
+from voxwise.radiomics.wording import wording
 from voxwise.reporting.case_figure import Triptych, scale_bar, write_case_figure
+from voxwise.tasks.response import Categorical
 from voxwise.training.network import FoldNetwork
 
 
@@ -60,7 +62,7 @@ def test_features_contributions_add_up_to_the_logits(classes):
     random = np.random.default_rng(0)
     labels, x = np.arange(90) % classes, random.normal(size=(90, 6))
     x[:, 4] += 2 * labels
-    model = TableModel.fit(x[:60], labels[:60], classes, robust=np.array([0, 4]))
+    model = TableModel.fit(x[:60], Categorical.of(labels[:60], classes), robust=np.array([0, 4]))
     parts = model.contributions(x[60:])
     assert np.ptp(model.logits(x[60:]) - parts.sum(axis=1), axis=0) == pytest.approx(0, abs=1e-4)
     assert np.abs(parts).mean(axis=(0, 2)).argmax() == 4
@@ -81,15 +83,13 @@ def with_age(tmp_path_factory):
     return table, voxwise.train(table, folder / "run", **QUICK, clinical="age,smoker")
 
 
-def test_the_experts_log_odds_add_up_to_the_answer_and_the_words_are_true(with_age, tmp_path):
+def test_the_experts_effect_add_up_to_the_answer_and_the_words_are_true(with_age, tmp_path):
     table, run = with_age
     rows = pd.read_csv(table)
     found = voxwise.explain(
         run, edited(table, tmp_path / "t.csv", lambda rows: rows[:2]), tmp_path / "out", target="dark"
     )
-    assert found.filter(like="log_odds_").sum(axis=1).tolist() == pytest.approx(
-        logit(found["p_dark"]).tolist(), abs=1e-4
-    )
+    assert found.filter(like="effect_").sum(axis=1).tolist() == pytest.approx(logit(found["p_dark"]).tolist(), abs=1e-4)
     assert found.filter(like="share_").abs().sum(axis=1).tolist() == pytest.approx([1, 1])
 
     reasons = read_csv(tmp_path / "out/reasons.csv").set_index(["case", "feature"])
@@ -98,7 +98,7 @@ def test_the_experts_log_odds_add_up_to_the_answer_and_the_words_are_true(with_a
         others = rows[(rows["label"] != case.label) & (rows["case"].map(fold) != fold[case.case])]
         age, smoker = reasons.loc[case.case, "age"], reasons.loc[case.case, "smoker=yes"]
         dark, other = case.label == "dark", others["label"].iloc[0]
-        assert (float(age["log_odds"]) > 0) == (float(smoker["log_odds"]) > 0) == dark
+        assert (float(age["effect"]) > 0) == (float(smoker["effect"]) > 0) == dark
         assert smoker["words"] == f"smoker is {'yes' if dark else 'no'}, as in 0% of {other} cases"
         start, _, rest = age["words"].partition(" than ")
         assert start == f"age {case.age:g}, {'higher' if dark else 'lower'}"

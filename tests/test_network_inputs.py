@@ -56,7 +56,7 @@ def test_a_network_without_segments_takes_the_voxels_kernels_from_one_with_them(
         FoldNetwork(Architecture(model="compact", width=0.25), input_plan(["a", "b"], segments=segments), 2)
         for segments in (("1", "2"), ())
     )
-    Transfer([source], same_classes=True).apply(target)
+    Transfer([source], same_target=True).apply(target)
     theirs, own = (next(network.network.backbones.parameters()) for network in (source, target))
     assert torch.equal(theirs[:, :1], own)
 

@@ -11,7 +11,12 @@ from voxwise.core.cohort import Case, Source
 from voxwise.data.split_problems import split_problems
 from voxwise.identity.fingerprint import Fingerprint
 from voxwise.identity.patients import Identity, with_patients
+from voxwise.tasks.classification import Classification
 from voxwise.validation.splits import make_splits
+
+
+def classes(names):
+    return Classification(classes=tuple(names))
 
 
 def case(name, patient="", label="a", **more):
@@ -26,33 +31,33 @@ def case(name, patient="", label="a", **more):
 def test_folds_keep_patients_whole_and_are_never_empty(rows, count, seed):
     rows += [(100 + index, label) for index, label in enumerate("aabbcc")]
     cases = [case(index, *row) for index, row in enumerate(rows)]
-    splits = make_splits(cases, "abc", count, seed)
+    splits = make_splits(cases, classes("abc"), count, seed)
     assert set(splits.fold) == set(range(count))
     for fold in range(count):
         training, held_out = ({cases[row].patient for row in part} for part in splits.rows(fold))
         assert not training & held_out
         assert {cases[row].label for row in splits.rows(fold)[0]} == set("abc")
-    assert np.array_equal(make_splits(cases[::-1], "abc", count, seed).fold[::-1], splits.fold)
+    assert np.array_equal(make_splits(cases[::-1], classes("abc"), count, seed).fold[::-1], splits.fold)
 
 
 def test_folds_are_stratified():
     cases = [case(index, index, "ab"[index < 10]) for index in range(100)]
-    counts = Counter(zip(make_splits(cases, "ab", None, 0).fold, (item.label for item in cases), strict=True))
+    counts = Counter(zip(make_splits(cases, classes("ab"), None, 0).fold, (item.label for item in cases), strict=True))
     assert sorted(counts.values()) == [2] * 5 + [18] * 5
 
 
 def test_a_class_with_one_patient_is_refused():
     with pytest.raises(InputError, match="no case of b"):
-        make_splits([case(index, index, "ab"[index == 0]) for index in range(9)], "ab", None, 0)
+        make_splits([case(index, index, "ab"[index == 0]) for index in range(9)], classes("ab"), None, 0)
 
 
 def test_the_tables_own_parts_are_used():
     parts = ["train"] * 4 + ["val", "test"]
     cases = [case(index, index, "ab"[index % 2], split=split) for index, split in enumerate(parts)]
-    assert make_splits(cases, "ab", None, 0).split.tolist() == parts
-    assert make_splits(cases[:4] + cases[5:], "ab", 2, 0).split.tolist() == ["cv"] * 4 + ["test"]
+    assert make_splits(cases, classes("ab"), None, 0).split.tolist() == parts
+    assert make_splits(cases[:4] + cases[5:], classes("ab"), 2, 0).split.tolist() == ["cv"] * 4 + ["test"]
     folds = make_splits(
-        [case(index, index, "ab"[index % 2], fold=str(10 - index // 2)) for index in range(4)], "ab", None, 0
+        [case(index, index, "ab"[index % 2], fold=str(10 - index // 2)) for index in range(4)], classes("ab"), None, 0
     )
     assert (folds.names, folds.fold.tolist()) == (("9", "10"), [1, 1, 0, 0])
 

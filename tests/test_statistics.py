@@ -7,13 +7,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from voxwise.charts.classes import net_benefit
 from voxwise.core.predictions import Predictions
 from voxwise.core.recipe import Decision
-from voxwise.reporting.figures import net_benefit
+from voxwise.experts.baseline import Baseline
 from voxwise.statistics import comparison
-from voxwise.statistics.baseline import Baseline
-from voxwise.statistics.metrics import bootstrap, score, weighted_metrics
-from voxwise.tasks.calibration import Calibration
+from voxwise.statistics.bootstrap import bootstrap
+from voxwise.statistics.metrics import score, weighted_metrics
+from voxwise.tasks.response import Categorical
+from voxwise.tasks.temperature import Temperature
 
 
 def scored(classes, probabilities, predicted):
@@ -172,7 +174,7 @@ def rare_class(count=4000, sharpness=1):
 
 
 def test_the_temperature_undoes_overconfidence():
-    assert Calibration.fit(*rare_class(sharpness=3), np.array([0.9, 0.1]), Decision()).temperature == pytest.approx(
+    assert Temperature.fit(*rare_class(sharpness=3), np.array([0.9, 0.1]), Decision()).temperature == pytest.approx(
         3, rel=0.06
     )
 
@@ -188,8 +190,8 @@ def test_the_temperature_undoes_overconfidence():
 )
 def test_operating_points_at_nine_to_one(rule, sensitivity):
     logits, labels = rare_class()
-    calibration = Calibration.fit(logits, labels, np.array([0.9, 0.1]), Decision(**rule))
-    found = calibration.decide(calibration.probabilities(logits))[labels == 1].mean()
+    calibration = Temperature.fit(logits, labels, np.array([0.9, 0.1]), Decision(**rule))
+    found = calibration.decide(calibration.numbers(logits))[labels == 1].mean()
     assert found == pytest.approx(sensitivity, abs=0.001 if "sensitivity" in rule else 0.07)
 
 
@@ -199,5 +201,7 @@ def test_the_baseline_is_scikit_learns_logistic_regression(classes):
     features = np.random.default_rng(0).normal(labels[:, None], size=(60, 2)) * [1, 300] + 50
     expected = make_pipeline(StandardScaler(), LogisticRegression()).fit(features, labels).predict_proba(features)
     assert np.allclose(
-        special.softmax(Baseline.fit("none", features, labels).logits(features), axis=1), expected, atol=1e-4
+        special.softmax(Baseline.fit("none", features, Categorical.of(labels, classes)).logits(features), axis=1),
+        expected,
+        atol=1e-4,
     )

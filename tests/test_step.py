@@ -15,6 +15,7 @@ import voxwise
 from voxwise.cli.main import main
 from voxwise.core.crops import Crops
 from voxwise.core.recipe import Recipe
+from voxwise.tasks.response import Categorical
 from voxwise.training import memory, rehearsal
 from voxwise.training.loop import Fold
 from voxwise.training.objectives import Objective, mixed
@@ -34,7 +35,7 @@ def stepper(monkeypatch, network, precision=torch.float32, drawn=1.0, **settings
 
 def batch(count, side=8):
     voxels = torch.randn(count, 1, side, side, side, generator=torch.Generator().manual_seed(0))
-    return (voxels, torch.ones(count, 1, dtype=torch.bool)), torch.arange(count) % 2, None
+    return (voxels, torch.ones(count, 1, dtype=torch.bool)), torch.eye(2)[torch.arange(count) % 2], None
 
 
 def vit():
@@ -89,7 +90,9 @@ def test_mixup_blends_only_the_phases_that_the_other_case_has():
 
 def fold(labels, balance):
     rows, crops = np.arange(len(labels)), Crops(*[np.zeros((len(labels), 0))] * 2)
-    return Fold(0, 0, network_plan(batch=10, balance=balance), input_plan(), crops, labels, 2, rows, rows[:0])
+    return Fold(
+        0, 0, network_plan(batch=10, balance=balance), input_plan(), crops, Categorical.of(labels, 2), rows, rows[:0]
+    )
 
 
 def test_classes_are_drawn_in_proportion_to_a_power_of_their_size():

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from voxwise.api import clinical
-from voxwise.api.cohorts import cache_for, open_cohort, read_for_training
+from voxwise.api.cohorts import cache_for, open_cohort, read_for_training, settle_task
 from voxwise.api.outputs import reading, renewed
 from voxwise.api.results import cohort_table
 from voxwise.core.cohort import Case
@@ -29,6 +29,7 @@ from voxwise.planning.inputs import describe
 from voxwise.reporting.pages import write_page
 from voxwise.reporting.pictures import Picture, axial_views, grey_window, seen, shaded
 from voxwise.reporting.run_report import cohort_counts
+from voxwise.tasks.task import Task
 from voxwise.validation.splits import DEFAULT_FOLDS, make_splits
 
 _OVERVIEW_PIXELS = 128
@@ -62,20 +63,23 @@ def check(
 def _write(checked: Audit, chosen: Recipe, out: Path, cache: Cache) -> Check:
     findings = by_cause(checked.problems)
     rows = [asdict(problem) for problem in sorted(checked.problems, key=lambda problem: problem.row)]
-    warnings = list(map(str, warnings_about(checked)))
+    task: Task | None = None
+    cautions: list[str] = []
     clinical.cells_of(checked.cases, chosen)  # a mistyped column is a mistake in the command, not in the table
     try:
         if checked.cases or not rows:
-            checked.require_classes(all_named=bool(chosen.classes))
-            make_splits(checked.cases, checked.classes, chosen.folds, chosen.split_seed)
-            warnings += map(str, clinical.for_training(checked.cases, chosen).cautions)
+            task = settle_task(checked, chosen)
+            make_splits(checked.cases, task, chosen.folds, chosen.split_seed)
+            cautions += map(str, clinical.for_training(checked.cases, chosen, task).cautions)
     except InputError as error:
         # With so few patients, the user is trying out their files and is not about to train.
         if 0 < len({case.patient for case in checked.cases}) < DEFAULT_FOLDS:
-            warnings.append(f"These rows alone could not be trained on. {error}")
+            cautions.append(f"These rows alone could not be trained on. {error}")
         else:
             rows.append({"row": "", "case": "", "cause": str(error)})
             findings.append(str(error))
+    groups = task.groupings(checked.labels)[0] if task else [""] * len(checked.cases)
+    warnings = [*map(str, warnings_about(checked, groups)), *cautions]
     problems = pd.DataFrame(rows, columns=["row", "case", "cause"])
     usable = plural(len(checked.cases), "synthetic case" if checked.cohort.synthetic else "case")
     found = {0: "no problems were", 1: "1 problem was"}.get(len(problems), f"{len(problems)} problems were")
@@ -92,7 +96,7 @@ def _write(checked: Audit, chosen: Recipe, out: Path, cache: Cache) -> Check:
         plan=describe(checked.plan) if checked.cases else "",
         problems=findings,
         warnings=warnings,
-        cohort=cohort_counts(cohort_table(checked), checked.classes),
+        cohort=cohort_counts(cohort_table(checked), task),
         left_out=len(checked.cohort.left_out),
         sizes=_sizes(checked),
         sheet=[

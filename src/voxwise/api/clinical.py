@@ -9,11 +9,13 @@ import numpy as np
 
 from voxwise.core.cohort import Case
 from voxwise.core.errors import InputError, plural, some
-from voxwise.core.recipe import Columns
+from voxwise.core.recipe import Columns, Recipe
 from voxwise.data.confounds import Caution
 from voxwise.experts.clinical_columns import Coding
 from voxwise.experts.giveaways import giveaways
 from voxwise.io.header import key
+from voxwise.tasks.choice import target_columns
+from voxwise.tasks.task import Task
 
 Cells = dict[str, str]  # by the name of the clinical value
 
@@ -25,7 +27,7 @@ class Clinical:
     cautions: Sequence[Caution] = ()
 
 
-def cells_of(cases: Sequence[Case], options: Columns) -> list[Cells]:
+def cells_of(cases: Sequence[Case], options: Recipe) -> list[Cells]:
     """Each case's cells in the columns that the option names; nothing if it names none."""
     if not options.clinical or not cases:
         return []
@@ -33,21 +35,28 @@ def cells_of(cases: Sequence[Case], options: Columns) -> list[Cells]:
     sources = _sources(options, header)
     if missing := [column for column in sources.values() if key(column) not in map(key, header)]:
         raise InputError(f"There is no column {some(missing)} for --clinical. The columns are: {some(header, 40)}.")
-    if key(options.label or "label") in map(key, sources.values()):
-        raise InputError(f"{options.label or 'label'} is the label, so it cannot be a --clinical column too.")
+    for target in target_columns(options):
+        if key(target) in map(key, sources.values()):
+            raise InputError(f"{target} is the label, so it cannot be a --clinical column too.")
     return [_cells(case, sources) for case in cases]
 
 
-def for_training(cases: Sequence[Case], options: Columns) -> Clinical:
+def for_training(cases: Sequence[Case], options: Recipe, task: Task) -> Clinical:
     """The coding comes from the rows that train. Test rows are read as new cases are."""
     if not (cells := cells_of(cases, options)):
         return Clinical()
     rows = [row for row, case in enumerate(cases) if case.split != "test"] or range(len(cases))
     training, own = [cases[row] for row in rows], [cells[row] for row in rows]
     coding = Coding.fit({name: [row[name] for row in own] for name in own[0]})
-    given_away = giveaways(coding, own, [case.label for case in training], [case.patient for case in training])
+    given_away: dict[str, str] = {}
+    for groups in task.groupings([case.label for case in training]):
+        known = [at for at, group in enumerate(groups) if group]
+        found = giveaways(
+            coding, [own[at] for at in known], [groups[at] for at in known], [training[at].patient for at in known]
+        )
+        given_away = {sentence.partition(" alone ")[0]: sentence for sentence in found} | given_away
     values, remarks = zip(*map(coding.encode, cells), strict=True)
-    return Clinical(coding, values, [*map(Caution, given_away), *remarks_as_cautions(cases, remarks)])
+    return Clinical(coding, values, [*map(Caution, given_away.values()), *remarks_as_cautions(cases, remarks)])
 
 
 def check_option(coding: Coding | None, options: Columns) -> tuple[list[str], dict[str, str]]:

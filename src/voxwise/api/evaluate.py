@@ -1,4 +1,4 @@
-"""An external test: a frozen model, with its frozen threshold, on new patients."""
+"""An external test: a frozen model, with its frozen calibration, on new patients."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,6 @@ from voxwise.api.results import Scores, announce_exclusions, cohort_table, write
 from voxwise.core.cohort import Cohort, uniform_region
 from voxwise.core.crops import Inputs
 from voxwise.core.errors import InputError, some
-from voxwise.core.labels import label_key
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.data.audit import Audit, audit, require_readable
@@ -29,6 +28,7 @@ from voxwise.identity.overlap import NO_FOLD
 from voxwise.io.run import Run, claim, own_files, staged
 from voxwise.nets.device import choose_device
 from voxwise.reporting import methods
+from voxwise.tasks.task import Task
 
 
 def evaluate(
@@ -51,7 +51,7 @@ def evaluate(
     if (out / "model" / "model.json").exists():
         raise InputError(f"{out} holds a trained model. Write the external test to another folder.")
     with claim(out, overwrite):
-        cohort = _as_test(open_cohort(data, options, card.inputs, cache=cache), card.classes)
+        cohort = _as_test(open_cohort(data, options, card.inputs, cache=cache, task=model.task), model.task)
         refuse_inputs(own_files(out), reading(cohorts=[cohort], runs=[run]))
         kept = cache_for(cohort, cache)
         checked = audit(
@@ -66,7 +66,7 @@ def evaluate(
             *(clinical.for_prediction(case, card.clinical, options) for case in checked.cases), strict=True
         )
         warnings = [
-            *warnings_about(checked),
+            *warnings_about(checked, model.task.groupings(checked.labels)[0]),
             *clinical.remarks_as_cautions(checked.cases, remarks),
             *_unusual(model, checked),
         ]
@@ -74,7 +74,7 @@ def evaluate(
             say(f"Warning: {warning}")
         inputs = model.inputs(checked.crops, checked.measurements, values)
         text = (
-            f"A frozen model ({some(model.experts)}) was applied with the weights, temperature and operating point "
+            f"A frozen model ({some(model.experts)}) was applied with the weights and the calibration "
             "that were fixed at training. No test scan was recognised as one that it had learned from."
         )
         with staged(out) as folder:
@@ -113,17 +113,6 @@ def _unusual(model: Ensemble, checked: Audit) -> list[Caution]:
     return [Caution(text, f" They are: {some(unusual)}.")]
 
 
-def _as_test(cohort: Cohort, classes: tuple[str, ...]) -> Cohort:
-    names = {label_key(name): name for name in classes}
-    cases = [case for case in cohort.cases if case.split == "test" or not cohort.arrays]
-    unknown = [
-        case.problem(f"its label {case.label} is not one of the model's: {some(classes)}. Map labels with --classes.")
-        for case in cases
-        if label_key(case.label) not in names
-    ]
-    known = [
-        replace(case, label=names[label_key(case.label)], split="test", fold="")
-        for case in cases
-        if label_key(case.label) in names
-    ]
-    return replace(cohort, classes=classes, cases=tuple(known), problems=(*cohort.problems, *unknown))
+def _as_test(cohort: Cohort, task: Task) -> Cohort:
+    cases = [replace(case, split="test", fold="") for case in cohort.cases if case.split == "test" or not cohort.arrays]
+    return task.for_test(replace(cohort, cases=tuple(cases)))

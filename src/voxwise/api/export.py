@@ -7,7 +7,7 @@ import torch
 from voxwise.api.outputs import check_outputs, reading
 from voxwise.core.files import atomic
 from voxwise.experts.contract import CLINICAL, MEASUREMENTS
-from voxwise.experts.export import table_columns, takes_voxels, write_onnx
+from voxwise.experts.export import output_name, table_columns, takes_voxels, write_onnx
 from voxwise.experts.storage import load_model
 from voxwise.io.run import write_json
 from voxwise.reporting import methods
@@ -23,7 +23,7 @@ _VOXELS = {
 def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> float:
     """Writes the calibrated ensemble as ONNX, and `<out>.json`, which describes its inputs.
 
-    Returns the largest difference from PyTorch's probabilities in onnxruntime; above 1e-4 nothing is written.
+    Returns the largest difference from PyTorch's answers in onnxruntime; above 1e-4 nothing is written.
     """
     out = Path(out)
     description = out.with_name(f"{out.name}.json")
@@ -53,15 +53,16 @@ def export(run: str | Path, out: str | Path, *, overwrite: bool = False) -> floa
     }
     for name, names in columns.items():
         inputs[name] = f"float32 (batch, {len(names)}): `columns`, {sources[name]}. NaN stands for a missing value."
-    calibration = card.blend.calibration
+    task, calibration = model.task, card.blend.calibration
     write_json(
         description,
         {
             "inputs": inputs,
-            "output": f"probabilities, float32 (batch, class). {calibration.in_words(card.classes)}",
-            "classes": card.classes,
-            "threshold": calibration.threshold,
-            "prevalence": calibration.prevalence,
+            "output": f"{output_name(model)}, float32 (batch, output). {task.rule_in_words(calibration)}",
+            "outputs": task.columns,
+            "task": task.model_dump(exclude={"decision"}),
+            "classes": task.classes,
+            **calibration.model_dump(exclude={"kind"}),
             "preprocessing": methods.preparation(card.inputs, aligned=False),
             "settings": card.inputs.model_dump(),
             "clinical": card.clinical.model_dump() if card.clinical else None,

@@ -34,11 +34,11 @@ class Model:
 
     def __init__(self, ensemble: Ensemble, path: Path) -> None:
         self.ensemble, self.path = ensemble, path
-        self.classes = ensemble.card.classes
+        self.classes = ensemble.task.classes
         self.phases = tuple(ensemble.card.inputs.phase_names)
 
     def predict(self, data: str | Path | None = None, **columns: Any) -> pd.DataFrame:
-        """`case, predicted, p_<class>..., error, unusual, disagreement, learned_from` for each row of `data`.
+        """`case`, the task's answer, and `error, unusual, disagreement, learned_from` for each row of `data`.
 
         `columns` are the fields of `Columns`; without `data`, `image=...` gives one case. A row that cannot be read
         has an `error` and no probabilities. `unusual` says how a case is unlike the training cases.
@@ -49,7 +49,7 @@ class Model:
         return self.scored(self.cohort(data, options), options)
 
     def cohort(self, data: str | Path | None, options: Columns) -> Cohort:
-        return open_cohort(data, options, self.ensemble.card.inputs, labelled=False)
+        return open_cohort(data, options, self.ensemble.card.inputs, labelled=False, task=self.ensemble.task)
 
     def scored(self, cohort: Cohort, options: Columns) -> pd.DataFrame:
         learned = learned_by(self.path, self.ensemble.scans, options.distinct_patients)
@@ -63,12 +63,14 @@ class Model:
             tables.append(names.join(self._answers(batch, options)).assign(learned_from=known))
         if not cohort.name and failed:
             raise InputError(failed[0].cause)
-        texts = ["predicted", "error", "unusual", "learned_from"]
+        texts = ["error", "unusual", "learned_from"]
         tables += [pd.DataFrame([{"row": own.row, "case": own.case, "error": own.cause} for own in failed])]
         table = pd.concat(tables)
         # An archive's cases have no row, and are read in order.
         table = table.sort_values("row", kind="stable", ignore_index=True) if len(table) else table
-        columns = ["case", "predicted", *(f"p_{name}" for name in self.classes), "error", "unusual", "disagreement"]
+        task = self.ensemble.task
+        texts += [name for name in task.answer_columns if name not in task.columns]
+        columns = ["case", *task.answer_columns, "error", "unusual", "disagreement"]
         table = table.reindex(columns=[*columns, "learned_from"])
         return table.assign(**{name: table[name].astype(object).fillna("").astype(str) for name in texts})
 
@@ -97,8 +99,9 @@ class Model:
         blend, (inputs, doubts) = self.ensemble.card.blend, self.inputs(batch, options)
         by_member = blend.combined(self.ensemble.outputs(inputs))
         table = self.ensemble.task.predictions(by_member.mean(axis=0), blend.calibration)
-        predicted = [self.classes.index(name) for name in table["predicted"]]
-        spread = blend.calibration.probabilities(by_member)[:, range(len(batch)), predicted].std(axis=0)
+        numbers, task = blend.calibration.numbers(by_member), self.ensemble.task
+        said = table.get("predicted", [""] * len(batch))
+        spread = [task.tracked(numbers[:, at], name).std() for at, name in enumerate(said)]
         return table.assign(unusual=doubts, disagreement=spread if len(by_member) > 1 else np.nan)
 
 

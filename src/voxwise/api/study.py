@@ -11,6 +11,7 @@ import pandas as pd
 from voxwise.api import clinical
 from voxwise.api.cohorts import open_cohort
 from voxwise.api.outputs import check_outputs, reading, renewed
+from voxwise.api.results import task_of
 from voxwise.api.train import train
 from voxwise.core.cohort import Cohort
 from voxwise.core.errors import InputError, some
@@ -24,7 +25,8 @@ from voxwise.io.run import Run, own_files, write_json
 from voxwise.io.text import write_csv
 from voxwise.planning.run import plan_architecture
 from voxwise.reporting import study_table
-from voxwise.statistics.metrics import SPLIT_NAMES
+from voxwise.statistics.bootstrap import SPLIT_NAMES
+from voxwise.tasks.choice import common_task
 
 _TABLES = ("study.csv", "study.md", "study.tex")
 
@@ -81,18 +83,19 @@ def study(
             replaceable = overwrite or not own_files(folder)
             train(data, folder, overwrite=replaceable, device=device, cache=cache, **chosen.given())
 
-    results = {}
+    results, task = {}, common_task([task_of(Run(folder)) for folder, *_ in runs.values()])
     for arm in arms:
         done = [Run(runs[arm, seed][0]) for seed in seeds]
         splits, predictions = zip(*(Predictions.of(run.predictions).headline() for run in done), strict=True)
         minutes = float(np.mean([run.record["minutes"] for run in done]))
         results[arm] = study_table.Arm(list(predictions), done[0].record["parameters"], minutes)
-    table = study_table.tabulate(results)
-    text = study_table.readable(table)
+    table = study_table.tabulate(results, task)
+    text = study_table.readable(table, task)
     caption = (
         f"{design.title} {'Synthetic data. ' * cohort.synthetic}{SPLIT_NAMES[splits[0]]}: "
         f"means over the seeds {some(seeds)}, with 95% "
-        "intervals. Each arm's AUC is tested against the first's, by a paired bootstrap over patients (p) and by a "
+        f"intervals. Each arm's {task.metric_names[task.main_metric]} is set against the first's, and tested by a "
+        "paired bootstrap over patients (p) and by a "
         f"paired t-test across {'seeds' if len(seeds) > 1 else 'folds'}, with Holm's correction. "
         "Minutes are for one run."
     )

@@ -32,7 +32,7 @@ Crop = Annotated[Preparation | None, Parameter(name="*", group="Inputs")]
 Network = Annotated[Architecture | None, Parameter(name="*", group="Network")]
 Random = Annotated[Augmentation | None, Parameter(name="*", group="Augmentation")]
 Fitting = Annotated[Schedule | None, Parameter(name="*", group="Training")]
-Deciding = Annotated[Decision | None, Parameter(name="*", group="Operating point")]
+Deciding = Annotated[Decision | None, Parameter(name="*", group="Task and operating point")]
 
 
 def given(*groups: Settings | None) -> dict[str, Any]:
@@ -68,10 +68,11 @@ def check(
     cache: CacheFolder = None,
     table: Table = None,
     crop: Crop = None,
+    deciding: Deciding = None,
 ) -> int:
     """List every problem in a table and its scans, and draw the crops."""
     return summaries.check(
-        voxwise.check(data, out, recipe=recipe, overwrite=overwrite, cache=cache, **given(table, crop))
+        voxwise.check(data, out, recipe=recipe, overwrite=overwrite, cache=cache, **given(table, crop, deciding))
     )
 
 
@@ -93,7 +94,7 @@ def train(
     fitting: Fitting = None,
     deciding: Deciding = None,
 ) -> None:
-    """Train and cross-validate a classifier, and write its report."""
+    """Train and cross-validate a model, and write its report."""
     settings = given(table, crop, network, random, fitting, deciding)
     summaries.run(
         voxwise.train(data, out, recipe=recipe, fold=fold, overwrite=overwrite, device=device, cache=cache, **settings)
@@ -164,7 +165,9 @@ def explain(
     /,
     *,
     out: Out,
-    target: Annotated[str | None, Parameter(name="--class", help="Default: the predicted class.")] = None,
+    target: Annotated[
+        str | None, Parameter(name="--class", help="A class, or else higher or lower. Default: the answer.")
+    ] = None,
     against: Annotated[Path | None, Parameter(help="Set this run's maps beside them.")] = None,
     method: Annotated[str, Parameter(help="integrated-gradients, or the papers' grad-cam.")] = "integrated-gradients",
     window: Annotated[
@@ -181,8 +184,6 @@ def explain(
     """Write heat maps that overlay the scans, and say what moved each answer."""
     chosen: dict[str, Any] = {"target": target, "against": against, "method": method, "window": window}
     result = voxwise.explain(run, data, out, overwrite=overwrite, device=device, **chosen, **given(table))
-    if data is None:
-        summaries.explanation(result.iloc[0])
     return summaries.rows(result, "Explained", out)
 
 
@@ -191,7 +192,7 @@ def compare(
     *runs: Annotated[Path, Parameter(help="Runs or external tests.")], out: Out, overwrite: Overwrite = False
 ) -> None:
     """Test whether runs on the same cases differ."""
-    from voxwise.api.compare import readable
+    from voxwise.reporting.comparison_table import readable
 
     show_table(readable(voxwise.compare(runs, out, overwrite=overwrite)))
     show(f"\nP-values are after Holm's correction. Page: {out / 'comparison.html'}")

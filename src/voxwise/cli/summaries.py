@@ -12,31 +12,35 @@ if TYPE_CHECKING:
 
     from voxwise.api.check import Check
     from voxwise.io.run import Run
+    from voxwise.tasks.task import Task
 
 
-def scores(metrics: dict[str, Any], official: bool = False) -> None:
-    from voxwise.statistics.metrics import METRIC_NAMES, SPLIT_NAMES, with_interval
+def scores(metrics: dict[str, Any], task: "Task", official: bool = False) -> None:
+    from voxwise.statistics.bootstrap import SPLIT_NAMES, with_interval
 
+    width = 2 + max(len(task.metric_names[name]) for name in task.leading_metrics)
     for split, results in metrics.items():
         show(f"\n{SPLIT_NAMES[split]}, with 95% intervals:")
-        for name in ("auc", "accuracy", "f1", "kappa"):
-            show(f"  {METRIC_NAMES[name]:10}{with_interval(results[name])}")
-        if official:
+        for name in task.leading_metrics:
+            show(f"  {task.metric_names[name]:{width}}{with_interval(results[name])}")
+        if official and "argmax_accuracy" in results:
             show(f"  Accuracy by MedMNIST's rule {with_interval(results['argmax_accuracy'])}")
 
 
 def run(finished: "Run") -> None:
+    from voxwise.api.results import task_of
     from voxwise.io.unfinished import is_unfinished
     from voxwise.reporting.experts_table import experts_table, gain_in_words
 
     if is_unfinished(finished.path):
         return
-    scores(finished.metrics, official=bool(finished.record["benchmark"]))
+    task = task_of(finished)
+    scores(finished.metrics, task, official=bool(finished.record["benchmark"]))
     if len(experts := finished.metrics_by_expert) > 1:
         split = next(name for name in ("test", "cv", "val") if name in finished.metrics)
         show("")
-        show_table(experts_table(experts, split))
-        show(gain_in_words(experts, split))
+        show_table(experts_table(experts, split, task))
+        show(gain_in_words(experts, split, task))
     show(f"\nReport: {finished.report}")
 
 
@@ -48,15 +52,6 @@ def rows(table: "pd.DataFrame", verb: str, out: Path | None) -> int:
     if out is not None:
         show(f"{verb} {len(table) - len(failed)} of {len(table)} cases: {out}")
     return int(len(failed) > 0)
-
-
-def explanation(row: "pd.Series") -> None:
-    show(f"Predicted: {row['predicted']}, with a probability of {row['p_' + row['predicted']]:.2f}.")
-    shares = (f"{name.removeprefix('share_')} {row[name]:+.0%}" for name in row.index if name.startswith("share_"))
-    show(f"Shares of the evidence for {row['explained']} rather than {row['rather_than']}: {', '.join(shares)}.")
-    for side in ("for", "against"):
-        if reasons := row[f"reasons_{side}"]:
-            show(f"{side.capitalize()} {row['explained']}:\n  " + reasons.replace("cases; ", "cases\n  "))
 
 
 def check(result: "Check") -> int:

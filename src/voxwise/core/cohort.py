@@ -135,6 +135,8 @@ class Cohort:
     cautions: tuple[str, ...] = ()  # doubts about how the table was read
     table: Source | None = None
     foreground: bool = False  # whether each scan is its own mask
+    quantity: str = ""  # the name of the labels, where they are numbers
+    unit: str = ""  # of those numbers, or of times
 
     @property
     def sources(self) -> list[Source]:

@@ -1,10 +1,11 @@
-"""How bad input is refused."""
+"""How bad input is refused, and how messages put lists and numbers."""
 
 import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 # What varies from row to row within one cause: paths, which may hold spaces, then quotations, names and numbers.
 _PARTICULARS = re.compile(r"\S*[/\\](?:(?:\S* ){0,3}\S*[/\\])*\S*|'[^']*'|patients? \S+|\S*\d\S*|and \d+ more")
@@ -74,3 +75,8 @@ def some(names: Iterable[object], most: int = 12) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def number(value: float) -> str:
+    """With three digits, or all those before the point."""
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{Decimal(f'{value:.3g}'):f}"

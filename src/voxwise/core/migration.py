@@ -64,17 +64,17 @@ def migrated_model(card: Json, networks: list[Arrays]) -> tuple[Json, list[Array
     migrated = {
         "format": 3,
         "voxwise": card["voxwise"],
-        "classes": card["classes"],
+        "task": {"kind": "classes", "classes": card["classes"]},
         "inputs": _inputs(settings),
         "folds": len(folds),
         "experts": experts,
         # The size was added to a network's logits, and only a regression was averaged with them.
         "blend": {
             "weights": dict.fromkeys(experts, 0.5 if measured in _PLACES else 1),
-            "calibration": card["calibration"],
+            "calibration": card["calibration"] | {"kind": "temperature"},
         },
         "baseline": card["baseline"],
-        "baseline_calibration": card["baseline_calibration"],
+        "baseline_calibration": card["baseline_calibration"] | {"kind": "temperature"},
         "training_range": {
             "modalities": dict.fromkeys(phases, familiar["modalities"]),
             "diameters": familiar["diameters"],

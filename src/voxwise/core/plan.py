@@ -112,7 +112,8 @@ class Plan(Settings):
         """The request with this plan's values filled in, which repeats the run. What varies stays automatic."""
         inputs = self.inputs
         values: dict[str, Any] = inputs.model_dump(include={"region", "crop", "shape", "crop_shape", "spacing"})
-        values |= {"phases": inputs.phase_names, "folds": self.folds, "positive": self.decision.positive}
+        values |= {"phases": inputs.phase_names, "folds": self.folds}
+        values |= self.decision.model_dump(include={"positive", "horizon"})
         values["encoder"] = request.encoder or ("dinov2" if self.encoder else "none")
         if inputs.crop == "box":
             del values["spacing"]

@@ -6,10 +6,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+_NUMBERS = ("predicted", "low", "high", "time", "event", "risk", "survival")  # in a table without classes
+
 
 @dataclass(frozen=True)
 class Predictions:
-    """A table of `case, patient, label, split, fold, predicted, p_<class>...`, with its classes' order."""
+    """A table of `case, patient, label, split, fold` and a task's answers, with the order of its classes, if any."""
 
     table: pd.DataFrame
     classes: tuple[str, ...]
@@ -17,7 +19,8 @@ class Predictions:
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
         columns = [name for name in table.columns if name.startswith("p_")]
-        return cls(table.astype(dict.fromkeys(columns, float)), tuple(name[2:] for name in columns))
+        numbers = columns or [name for name in _NUMBERS if name in table]
+        return cls(table.astype(dict.fromkeys(numbers, float)), tuple(name[2:] for name in columns))
 
     def __len__(self) -> int:
         return len(self.table)

@@ -84,7 +84,11 @@ class Columns(Settings):
     patient: str | None = None
     """The patient. One patient's rows never straddle a split."""
     label: str | None = None
-    """The class."""
+    """The class, grade or number to predict."""
+    time: str | None = None
+    """For survival: how long each case was followed, until the event or until it was last seen."""
+    event: str | None = None
+    """For survival: whether the event happened, as 1 or 0, yes or no, dead or alive."""
     image: Repeated = []
     """The scan. Repeat as PHASE=... for several phases."""
     mask: Repeated = []
@@ -114,7 +118,7 @@ class Columns(Settings):
     clinical: Annotated[Repeated, AfterValidator(_split_at_commas)] = []
     """Columns to learn from, as age,sex. NAME=COLUMN reads one under another heading, NAME=VALUE for one case."""
     classes: Repeated = []
-    """Group label values as NAME=VALUE,VALUE, once a class. Other rows are left out and counted."""
+    """Group label values as NAME=VALUE,VALUE, once a class, or list grades in order. Other rows are left out."""
     distinct_patients: bool = False
     """Equal ids in DICOM headers, or in an earlier run, only coincide and belong to different people."""
     skip_invalid: bool = False
@@ -260,7 +264,7 @@ class Schedule(Settings):
     gradient_clip: Amount = 1.0
     """The largest gradient norm. 0 turns clipping off."""
     keep: Literal["last", "best"] = "last"
-    """Which epoch's weights. best is by AUC on val rows, and needs them."""
+    """Which epoch's weights. best is by AUC or concordance on val rows, and needs them."""
     cccl: Literal["off", "pretrain", "joint"] = "off"
     """Class-consistent contrastive learning: before cross-entropy (the paper), or beside it."""
     cccl_epochs: Size | None = None
@@ -276,8 +280,12 @@ class Schedule(Settings):
 
 
 class Decision(Settings):
-    """How probabilities become a predicted class."""
+    """What is predicted, and how probabilities become a predicted class."""
 
+    task: Literal["classes", "ordinal", "continuous", "survival"] | None = None
+    """Unordered classes (the default), ordered grades, a number, or the time to an event."""
+    horizon: Length | None = None
+    """For survival: the time at which it is predicted, in the unit of --time. Default: near the median time."""
     positive: str | None = None
     """Of two classes, the one to detect."""
     threshold: Literal["prevalence", "youden", "half"] = "prevalence"

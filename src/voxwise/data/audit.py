@@ -52,20 +52,21 @@ class Audit:
         """Whether any phase was moved."""
         return any(any(phase.shift) for facts in self.facts for phase in facts.phases.values())
 
-    def require_classes(self, all_named: bool) -> None:
-        """With `all_named`, the user listed the classes, and each must have a case."""
-        if all_named and (empty := set(self.cohort.classes) - set(self.classes)):
+    @property
+    def labels(self) -> list[str]:
+        return [case.label for case in self.cases]
+
+    def require_named_classes(self) -> None:
+        """Where the user listed the classes, each must have a case."""
+        if empty := set(self.cohort.classes) - set(self.classes):
             raise InputError(f"No usable row has the class {some(sorted(empty))}. Check the values given to --classes.")
-        if len(self.classes) < 2:
-            found = f"only one class, {self.classes[0]}" if self.classes else "no labelled case"
-            raise InputError(f"{self.cohort.name} has {found}. A classifier needs at least two classes.")
 
 
 def require_readable(
-    table: str, problems: list[Problem], cases: list[Case], skip_invalid: bool, fewest_classes: int = 1
+    table: str, problems: list[Problem], cases: list[Case], skip_invalid: bool, fewest_labels: int = 1
 ) -> None:
     """Refuses all bad rows together, unless the user has chosen to skip them and enough `cases` are left."""
-    enough_left = len({case.label for case in cases}) >= fewest_classes
+    enough_left = len({case.label for case in cases}) >= fewest_labels
     if problems and not (skip_invalid and enough_left):
         count = len({(problem.row, problem.case) for problem in problems})
         way_out = f"{count} of the rows cannot be used. Correct them, or leave them out with --skip-invalid."

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from scipy import stats
@@ -24,7 +24,8 @@ class Caution:
         return self.text + self.cases
 
 
-def warnings_about(checked: Audit) -> list[Caution]:
+def warnings_about(checked: Audit, groups: list[str]) -> list[Caution]:
+    """`groups` has each case's class or, for other targets, its side of a divide; blank where it has none."""
     phases = checked.cohort.phases
     factors: dict[str, Callable[[Case], str]] = {
         "The site": lambda case: case.site or "no site",
@@ -33,8 +34,10 @@ def warnings_about(checked: Audit) -> list[Caution]:
             " and ".join(f"no {phase}" for phase in phases if phase not in case.images) or "complete"
         ),
     }
-    found = [_predicts_label(name, factor, checked.cases) for name, factor in factors.items()]
-    cautions = [Caution(text) for text in [*checked.cohort.cautions, *found, _rare_classes(checked.cases)] if text]
+    grouped = [replace(case, label=group) for case, group in zip(checked.cases, groups, strict=True) if group]
+    found = [_predicts_label(name, factor, grouped) for name, factor in factors.items()]
+    found += [_rare_classes(checked.cases)] if checked.cohort.classes else []
+    cautions = [Caution(text) for text in [*checked.cohort.cautions, *found] if text]
     if odd := _out_of_order(checked):
         text = f"Acquisition times are out of order in {len(odd)} places, so phases may be swapped."
         cautions.append(Caution(text, f" They are: {some(odd, 40)}."))

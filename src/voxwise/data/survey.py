@@ -55,7 +55,7 @@ def survey(cohort: Cohort, cache: Cache) -> Survey:
     if len(cohort.classes) > limits.CLASSES:
         raise InputError(
             f"{cohort.name} has {len(cohort.classes)} different labels; the limit is {limits.CLASSES}. "
-            "Is that the label column?"
+            "Is that the label column? For a quantity, give --task continuous."
         )
     problems, geometry = list(cohort.problems), {}
     for case, result in each_case(cohort.cases, _geometry, cache, "Reading headers"):

@@ -14,7 +14,7 @@ from voxwise.io.run import Run, write_json
 def write_medmnist_results(run: Run, stem: str, official_classes: tuple[str, ...], name: str) -> None:
     """One file a split, named and laid out as MedMNIST's evaluator does it."""
     for split, part in Predictions.of(run.predictions).by("split").items():
-        if split != "cv":
+        if split != "cv" and "argmax_accuracy" in run.metrics[split]:
             auc, accuracy = (run.metrics[split][metric]["value"] for metric in ("auc", "argmax_accuracy"))
             scores = Predictions(part.table, official_classes).probabilities
             table = pd.DataFrame(scores, index=part.table["case"].str.removeprefix(f"{split}-"))
@@ -23,10 +23,10 @@ def write_medmnist_results(run: Run, stem: str, official_classes: tuple[str, ...
 
 
 def check_lld_mmri_classes(classes: tuple[str, ...]) -> None:
-    if not set(classes) <= set(CLASSES):
+    if not classes or not set(classes) <= set(CLASSES):
         raise InputError(
             f"JSON output is the LLD-MMRI challenge's, whose classes are {some(CLASSES)}. "
-            f"This model's are {some(classes)}; write a .csv."
+            f"This model's are {some(classes) or 'none'}; write a .csv."
         )
 
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from voxwise.tasks.calibration import Calibration
+from voxwise.tasks.choice import AnyCalibration
 
 
 class Blend(BaseModel):
     weights: dict[str, Annotated[float, Field(ge=0)]]  # by expert
-    calibration: Calibration
+    calibration: AnyCalibration
 
     def combined(self, outputs: Mapping[str, Any]) -> Any:
         """The weighted sum of arrays or tensors, by expert."""

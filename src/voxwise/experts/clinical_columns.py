@@ -3,15 +3,25 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, Field
 
+from voxwise.core.cells import (
+    Quantity,
+    category_key,
+    decimal_mark,
+    is_blank,
+    is_date,
+    quoted,
+    read_quantity,
+    read_stage,
+    tidy,
+)
 from voxwise.core.errors import InputError, some
 from voxwise.core.labels import natural
-from voxwise.experts.clinical_cells import Quantity, category_key, is_blank, is_date, read_quantity, read_stage, tidy
 
 _MOST_CATEGORIES = 40
 _MOST_NUMBERS_AMONG_CATEGORIES = 5
@@ -140,11 +150,11 @@ def _fit_column(name: str, cells: Sequence[str]) -> Column:
     if not cells:
         raise InputError("is blank in every row. Leave it out of --clinical.")
     if len(cells) < rows and {category_key(cell) for cell in cells} <= {"yes", "positive", "x", "\N{CHECK MARK}"}:
-        raise InputError(f"holds only {_quoted(cells)} and blanks, and a blank means unknown. Write yes and no.")
+        raise InputError(f"holds only {quoted(cells)} and blanks, and a blank means unknown. Write yes and no.")
     if _DATE_NAME.search(name) or sum(map(is_date, cells)) > len(cells) / 2:
-        raise InputError(f"holds dates ({_quoted(cells, 3)}). Give an age or a number of days in their place.")
+        raise InputError(f"holds dates ({quoted(cells, 3)}). Give an age or a number of days in their place.")
     if _are_ids(name, cells):
-        raise InputError(f"holds ids ({_quoted(cells, 3)}), which say nothing of a new case. Leave it out.")
+        raise InputError(f"holds ids ({quoted(cells, 3)}), which say nothing of a new case. Leave it out.")
 
     quantities = {cell: quantity for cell in dict.fromkeys(cells) if (quantity := read_quantity(cell))}
     words = [cell for cell in cells if cell not in quantities]
@@ -158,7 +168,7 @@ def _fit_column(name: str, cells: Sequence[str]) -> Column:
     yes_or_no = {category_key(cell) for cell in cells} <= {"yes", "no"}
     if not yes_or_no and (len(words) <= len(cells) / 2 or len(quantities) > _MOST_NUMBERS_AMONG_CATEGORIES):
         raise InputError(
-            f"holds numbers, but also {_quoted(words)}. Write those as numbers or leave them blank. "
+            f"holds numbers, but also {quoted(words)}. Write those as numbers or leave them blank. "
             "If the numbers stand for categories, write each as a word."
         )
     return _fit_categories(name, cells)
@@ -194,39 +204,14 @@ def _same_scales(scale: str) -> set[str]:
 def _fit_numbers(name: str, quantities: dict[str, Quantity]) -> NumberColumn:
     examples = {quantity.unit: cell for cell, quantity in quantities.items() if quantity.unit}
     if len(examples) > 1:
-        raise InputError(f"mixes units ({_quoted(examples.values())}). Convert its cells to one unit.")
-    mark = _decimal_mark(quantities)
+        raise InputError(f"mixes units ({quoted(examples.values())}). Convert its cells to one unit.")
+    mark = decimal_mark(quantities)
     values = {cell: quantity.value(mark or ".") for cell, quantity in quantities.items()}
     bare = [cell for cell, quantity in quantities.items() if not quantity.unit and values[cell]]
     if "%" in examples and bare and all(abs(values[cell]) < 1 for cell in bare):
-        raise InputError(f"mixes percentages ('{examples['%']}') and fractions ({_quoted(bare, 3)}). Use one of them.")
+        raise InputError(f"mixes percentages ('{examples['%']}') and fractions ({quoted(bare, 3)}). Use one of them.")
     unit = next(iter(examples), "")
     return NumberColumn(column=name, unit=unit, decimal_mark=mark, low=min(values.values()), high=max(values.values()))
-
-
-def _decimal_mark(quantities: dict[str, Quantity]) -> str:
-    """The mark that the plain cells show, if any. Refuses cells like 1,234 that those leave in doubt."""
-    doubtful = {cell: quantity for cell, quantity in quantities.items() if quantity.ambiguous}
-    plain = [quantity for quantity in quantities.values() if not quantity.ambiguous]
-    marks = {mark for quantity in plain if len(quantity.readings) == 1 for mark in quantity.readings}
-    shown = next(iter(marks)) if len(marks) == 1 else ""
-    values = [quantity.value("") for quantity in plain]
-
-    def settled(cell: str, quantity: Quantity) -> bool:
-        decimals, thousands = sorted(quantity.readings.values(), key=abs)
-        if not shown:
-            # A point marks decimals, unless whole numbers in the hundreds suggest that 1.234 comes after 987.
-            return "," not in cell and not any(abs(value) >= 100 and value.is_integer() for value in values)
-        # Among 0.9 and 1.4, the cell 1,234 was more likely typed by someone else than a thousand times as large.
-        low, high = min(values), max(values)
-        return quantity.value(shown) == decimals or abs(thousands) <= 10 * max(abs(low), abs(high))
-
-    if unsettled := [cell for cell, quantity in doubtful.items() if not settled(cell, quantity)]:
-        raise InputError(
-            f"has {_quoted(unsettled, 3)}, whose separator may mark decimals or thousands. "
-            "Write its numbers with a decimal point and no thousands separator, as 1234 or 1.2340."
-        )
-    return shown
 
 
 def _fit_categories(name: str, cells: list[str]) -> CategoryColumn:
@@ -236,7 +221,7 @@ def _fit_categories(name: str, cells: list[str]) -> CategoryColumn:
     singles = len(counts) - len(kept)
     if not kept or singles > max(len(cells) / 2, 3) or len(counts) > min(max(len(cells) / 3, 10), _MOST_CATEGORIES):
         raise InputError(
-            f"has {len(counts)} different values in {len(cells)} cells ({_quoted(cells, 3)}), like ids or free text. "
+            f"has {len(counts)} different values in {len(cells)} cells ({quoted(cells, 3)}), like ids or free text. "
             "Group them into a few categories, or leave it out."
         )
     spellings: dict[str, str] = {}
@@ -249,7 +234,3 @@ def _fit_categories(name: str, cells: list[str]) -> CategoryColumn:
 def _far_outside(value: float, low: float, high: float) -> bool:
     """Further from the range than the range is wide."""
     return not low - (high - low) <= value <= high + (high - low)
-
-
-def _quoted(cells: Iterable[str], most: int = 6) -> str:
-    return some((f"'{cell[:40]}'" for cell in dict.fromkeys(cells)), most)

@@ -32,19 +32,22 @@ def table_columns(model: Ensemble) -> dict[str, list[str]]:
     return columns
 
 
+def output_name(model: Ensemble) -> str:
+    return "probabilities" if model.task.classes else "answers"
+
+
 def takes_voxels(model: Ensemble) -> bool:
     return any(experts[0].needs in (VOXELS, ENCODER) for experts in model.experts.values())
 
 
 class Deployed(nn.Module):
-    """From prepared inputs to calibrated probabilities."""
+    """From prepared inputs to the task's calibrated numbers."""
 
     def __init__(self, model: Ensemble) -> None:
         super().__init__()
         self.networks, self.encoder = nn.ModuleList(model.networks()), model.encoder
         self.experts = {name: [expert.traced() for expert in own] for name, own in model.experts.items()}
         self.columns, self.blend = table_columns(model), model.card.blend
-        self.register_buffer("offset", torch.tensor(self.blend.calibration.offset, dtype=torch.float32))
 
     def forward(
         self,
@@ -62,8 +65,7 @@ class Deployed(nn.Module):
         outputs = {
             name: torch.stack([expert(feeds) for expert in own]).mean(dim=0) for name, own in self.experts.items()
         }
-        logits = self.blend.combined(outputs) / self.blend.calibration.temperature + self.get_buffer("offset")
-        return logits.softmax(dim=1)
+        return self.blend.calibration.numbers(self.blend.combined(outputs))
 
 
 def write_onnx(model: Ensemble, path: Path) -> float:
@@ -84,7 +86,7 @@ def write_onnx(model: Ensemble, path: Path) -> float:
         program = torch.onnx.export(
             Deployed(model).eval(),
             kwargs={name: torch.from_numpy(array) for name, array in example.items()},
-            output_names=["probabilities"],
+            output_names=[output_name(model)],
             dynamic_shapes={name: {0: batch} for name in example},
             dynamo=True,
             verbose=False,
@@ -94,14 +96,14 @@ def write_onnx(model: Ensemble, path: Path) -> float:
 
     feeds, expected = _trial(model, 3)
     (found,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)
-    difference = float(np.abs(found - expected).max())
+    difference = float((np.abs(found - expected) / np.abs(expected).max().clip(1)).max())
     if not difference <= TOLERANCE:
         raise InputError(f"The exported graph differs from PyTorch by {difference:.1e}, so it was not kept.")
     return difference
 
 
 def _trial(model: Ensemble, count: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Random cases on the training scale, as the graph's feeds, and their probabilities.
+    """Random cases on the training scale, as the graph's feeds, and their answers.
 
     One lacks a phase, one reaches outside its scan, and one has blanks.
     """
@@ -129,7 +131,7 @@ def _trial(model: Ensemble, count: int) -> tuple[dict[str, np.ndarray], np.ndarr
         feeds["segments"] = (segments / FULL).astype(np.float32)
     feeds |= {name: np.array(table, order="C") for name, table in tables.items()}
     inputs = model.inputs(crops, tables.get(MEASUREMENTS, pd.DataFrame()), list(feeds.get(CLINICAL, [])))
-    return feeds, model.probabilities(inputs)
+    return feeds, model.numbers(inputs)
 
 
 @contextlib.contextmanager

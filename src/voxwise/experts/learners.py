@@ -13,13 +13,13 @@ from typing import Any, Self
 
 import numpy as np
 
-Array = Any  # a NumPy array, or a torch tensor after `as_tensors`
+from voxwise.core.arrays import Array, library_of
+from voxwise.tasks.response import Response
 
 QUANTILES = 17
 TREES = 300
 _SIGNIFICANT_BITS = 14  # about four digits: what differs only beyond them is rounding error, not a rank
 _RIDGE = 10.0  # C times the number of features
-_SMOOTHING = 0.02  # the share of a forest's answer that is the classes' prevalence, which keeps its logarithm finite
 # These three bound the time, the file and the ONNX graph of a forest on a large table.
 _MOST_LEAVES = 250
 _MOST_DEPTH = 24
@@ -80,7 +80,7 @@ class Ranks(_Stored):
         return np.select([x < self.quantiles[0], x > self.quantiles[-1]], [0, 1], within)
 
     def _transform(self, x: Array) -> Array:
-        xp = _library(x)
+        xp = library_of(x)
         known = xp.abs(x) < math.inf
         x = xp.minimum(xp.maximum(xp.where(known, x, 0), self.quantiles[0]), self.quantiles[-1])
         below, columns = (x[:, None] > self.quantiles[1:-1]).sum(1), xp.arange(x.shape[1])
@@ -92,33 +92,22 @@ class Ranks(_Stored):
 
 @dataclass(frozen=True, eq=False)
 class Linear(_Stored):
-    """Ridge logistic regression on ranks."""
+    """Ridge regression on ranks."""
 
-    weights: Array  # (F, classes)
-    intercepts: Array  # (classes,)
+    weights: Array  # (F, outputs)
+    intercepts: Array  # (outputs,)
 
     @classmethod
-    def fit(cls, x: np.ndarray, labels: np.ndarray, classes: int, freedom: np.ndarray, ridge: float = _RIDGE) -> Self:
+    def fit(cls, x: np.ndarray, response: Response, freedom: np.ndarray, ridge: float = _RIDGE) -> Self:
         """The columns share a prior variance of `ridge` in proportion to `freedom`; one with none gets no weight.
 
         With equal shares this is scikit-learn's C = ridge / columns.
         """
-        from sklearn.linear_model import LogisticRegression
-
         used = np.flatnonzero((freedom > 0) & (np.ptp(x, axis=0) > 0))
-        weights = np.zeros((x.shape[1], classes))
-        if not len(used):
-            return cls(_float32(weights), _float32(_centred(np.log(_prevalence(labels, classes)))))
-        # A class with no rows gets half an average one, which makes it unlikely but possible.
-        absent = np.setdiff1d(np.arange(classes), labels)
-        scales = np.sqrt(freedom[used] / freedom[used].mean(dtype=float))
-        rows = np.concatenate([x[:, used] * scales, np.zeros((len(absent), len(used)))])
-        counts = np.concatenate([np.ones(len(x)), np.full(len(absent), 0.5)])
-        fitted = LogisticRegression(C=ridge / len(used), tol=1e-6, max_iter=1000)
-        fitted.fit(rows, np.concatenate([labels, absent]), counts)
-        # Of two classes, scikit-learn scores only the second.
-        intercepts, scored = np.zeros(classes), len(fitted.intercept_)
-        weights[used, -scored:], intercepts[-scored:] = (fitted.coef_ * scales).T, fitted.intercept_
+        scales = np.sqrt(freedom[used] / freedom[used].mean(dtype=float)) if len(used) else used
+        found, intercepts = response.linear(x[:, used] * scales, ridge / max(len(used), 1))
+        weights = np.zeros((x.shape[1], response.outputs))
+        weights[used] = found * scales[:, None]
         return cls(_float32(_centred(weights)), _float32(_centred(intercepts)))
 
     def logits(self, x: Array) -> Array:
@@ -140,34 +129,31 @@ class Forest(_Stored):
     features: Array  # (nodes,)
     thresholds: Array  # (nodes,)
     children: Array  # (2 * nodes,): each node's left child, then its right one, for values above the threshold
-    shares: Array  # (nodes, classes)
+    values: Array  # (nodes, outputs)
     depth: int
+    logarithmic: int  # whether the outputs are the logarithms of the values
 
     @classmethod
-    def fit(cls, x: np.ndarray, labels: np.ndarray, classes: int, seed: int) -> Self:
-        from sklearn.ensemble import ExtraTreesClassifier
-
-        fitted = ExtraTreesClassifier(
-            TREES,
+    def fit(cls, x: np.ndarray, response: Response, seed: int) -> Self:
+        trees, values = response.forest(
+            np.asfortranarray(x),
+            n_estimators=TREES,
             max_features=min(math.ceil(x.shape[1] / 5), _MOST_FEATURES_A_SPLIT),
-            min_samples_leaf=max(2, len(x) // _MOST_LEAVES),
+            min_samples_leaf=max(response.smallest_leaf, len(x) // _MOST_LEAVES),
             max_depth=_MOST_DEPTH,
             random_state=seed,
             n_jobs=-1,
         )
-        return cls.from_fitted(fitted.fit(np.asfortranarray(x), labels), _prevalence(labels, classes))
+        return cls.from_trees(trees, values, response.logarithmic)
 
     @classmethod
-    def from_fitted(cls, forest: Any, prevalence: np.ndarray) -> Self:
-        """The arrays of one of scikit-learn's forests."""
-        trees = [estimator.tree_ for estimator in forest.estimators_]
+    def from_trees(cls, trees: list[Any], values: np.ndarray, logarithmic: bool) -> Self:
+        """The arrays of scikit-learn's trees."""
         sizes = [tree.node_count for tree in trees]
         starts = np.cumsum([0, *sizes[:-1]])
         children = np.concatenate([np.stack([tree.children_left, tree.children_right], axis=1) for tree in trees])
         leaf = children[:, 0] < 0
         children = np.where(leaf[:, None], np.arange(len(leaf))[:, None], children + np.repeat(starts, sizes)[:, None])
-        shares = np.zeros((len(leaf), len(prevalence)))
-        shares[:, forest.classes_] = np.concatenate([tree.value[:, 0] for tree in trees])
         # Rounded down, a threshold divides float32 values exactly as it did in float64.
         exact = np.concatenate([tree.threshold for tree in trees])
         nearest = _float32(exact)
@@ -177,7 +163,8 @@ class Forest(_Stored):
             features=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
             thresholds=thresholds,
             children=children.astype(np.int32).ravel(),
-            shares=_float32((1 - _SMOOTHING) * shares + _SMOOTHING * prevalence),
+            values=_float32(values),
+            logarithmic=int(logarithmic),
             depth=max(tree.max_depth for tree in trees),
         )
 
@@ -185,21 +172,25 @@ class Forest(_Stored):
         return _by_rows(self._logits, x)
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        """(N, F, classes): each split's change in the shares goes to its feature (Saabas, 2014), as logits."""
+        """(N, F, outputs): each split's change in the values goes to its feature (Saabas, 2014), as logits."""
         path = self._path(x)
-        rows, moved = np.arange(len(x))[:, None], np.zeros((*x.shape, self.shares.shape[1]))
+        rows, moved = np.arange(len(x))[:, None], np.zeros((*x.shape, self.values.shape[1]))
         for above, below in itertools.pairwise(path):
-            np.add.at(moved, (rows, self.features[above]), self.shares[below] - self.shares[above])
-        first, last = (self.shares[nodes].mean(axis=1, dtype=float) for nodes in (path[0], path[-1]))
-        slope = np.divide(np.log(last / first), last - first, out=1 / first, where=np.abs(last - first) > 1e-9)
-        return _centred(moved * slope[:, None] / len(self.roots))
+            np.add.at(moved, (rows, self.features[above]), self.values[below] - self.values[above])
+        if self.logarithmic:
+            first, last = (self.values[nodes].mean(axis=1, dtype=float) for nodes in (path[0], path[-1]))
+            moved *= np.divide(np.log(last / first), last - first, out=1 / first, where=abs(last - first) > 1e-9)[
+                :, None
+            ]
+        return _centred(moved / len(self.roots))
 
     def _logits(self, x: Array) -> Array:
-        return _centred(_library(x).log(self.shares[self._path(x)[-1]].mean(1)))
+        mean = self.values[self._path(x)[-1]].mean(1)
+        return _centred(library_of(x).log(mean) if self.logarithmic else mean)
 
     def _path(self, x: Array) -> list[Array]:
         """The nodes (N, trees) that the cases reach at each step, from the roots to the leaves."""
-        xp = _library(x)
+        xp = library_of(x)
         rows = xp.arange(x.shape[0])[:, None]
         path = [xp.broadcast_to(self.roots, (x.shape[0], len(self.roots)))]
         for _ in range(self.depth):
@@ -215,7 +206,7 @@ _PARTS: dict[str, type[_Stored]] = {"ranks": Ranks, "linear": Linear, "forest": 
 class TableModel:
     """The mean of a linear model, extra trees and a linear model of the robust features, all on ranks.
 
-    The first shrinks a feature less the better it separates the classes alone; the last treats its few alike. The
+    The first shrinks a feature less the more it goes with the target alone; the last treats its few alike. The
     parts need no scaling before they are averaged, since each is best at about the same temperature
     (benchmarks/learners.py).
     """
@@ -229,13 +220,12 @@ class TableModel:
     def fit(
         cls,
         x: np.ndarray,
-        labels: np.ndarray,
-        classes: int,
+        response: Response,
         seed: int = 0,
         trees: bool = True,
         robust: np.ndarray | None = None,
     ) -> Self:
-        """`x` is (N, F), `labels` count from 0, and `robust` gives the robust columns as indices or a mask."""
+        """`x` is (N, F), and `robust` gives the robust columns as indices or a mask."""
         ranks = Ranks.fit(x)
         x = ranks.transform(x)
         is_robust = np.zeros(x.shape[1], bool)
@@ -243,13 +233,13 @@ class TableModel:
             is_robust[robust] = True
         return cls(
             ranks,
-            Linear.fit(x, labels, classes, separation(x, labels)),
-            Forest.fit(x, labels, classes, seed) if trees else None,
-            Linear.fit(x, labels, classes, is_robust) if x[:, is_robust].any() else None,
+            Linear.fit(x, response, response.separation(x)),
+            Forest.fit(x, response, seed) if trees else None,
+            Linear.fit(x, response, is_robust) if x[:, is_robust].any() else None,
         )
 
     def logits(self, x: Array) -> Array:
-        """(N, classes) log-probabilities under the training rows' class shares, less each row's mean."""
+        """(N, outputs). For classes: log-probabilities under the training rows' shares, less each row's mean."""
         parts = self.logits_by_part(x)
         return sum(parts.values()) / len(parts)
 
@@ -258,7 +248,7 @@ class TableModel:
         return {name: part.logits(x) for name, part in self._parts().items() if name != "ranks"}
 
     def contributions(self, x: np.ndarray) -> np.ndarray:
-        """(N, F, classes): what each feature adds to the logits. Their sum differs from `logits` by a constant."""
+        """(N, F, outputs): what each feature adds to the logits. Their sum differs from `logits` by a constant."""
         x = self.ranks.transform(x)
         return np.mean([part.contributions(x) for name, part in self._parts().items() if name != "ranks"], axis=0)
 
@@ -281,34 +271,14 @@ class TableModel:
         return {name: part for name, part in vars(self).items() if part is not None}
 
 
-def separation(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each column's variance between the classes' means: a soft form of selecting features one by one."""
-    mean = x.mean(axis=0, dtype=float)
-    groups = (x[labels == label] for label in np.unique(labels))
-    return np.sum([len(rows) * (rows.mean(axis=0, dtype=float) - mean) ** 2 for rows in groups], axis=0) / len(x)
-
-
-def _prevalence(labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each class's share of the rows, where a class with none counts as half a row."""
-    counts = np.maximum(np.bincount(labels, minlength=classes), 0.5)
-    return counts / counts.sum()
-
-
 def _centred(logits: Array) -> Array:
-    return logits - logits.mean(-1)[..., None]
+    """Adding one number to all classes' logits changes nothing. A single output has no such freedom."""
+    return logits - logits.mean(-1)[..., None] if logits.shape[-1] > 1 else logits
 
 
 def _float32(x: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):  # what overflows becomes infinite, and so counts as missing
         return x.astype(np.float32, copy=False)
-
-
-def _library(x: Array) -> Any:
-    if isinstance(x, np.ndarray):
-        return np
-    import torch
-
-    return torch
 
 
 def _by_rows(function: Callable[[Array], Array], x: Array) -> Array:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 from voxwise.core.crops import Crops, Inputs
 from voxwise.core.plan import InputPlan
-from voxwise.core.recipe import Decision
 from voxwise.data.prepare import Prepared
+from voxwise.experts.baseline import Baseline
 from voxwise.experts.blend import Blend
 from voxwise.experts.clinical_columns import Coding
 from voxwise.experts.contract import CLINICAL, ENCODER, MEASUREMENTS, NETWORK, Expert
@@ -19,9 +19,8 @@ from voxwise.experts.early_measurements import EarlyMeasurements
 from voxwise.experts.network import NetworkExpert
 from voxwise.experts.training_range import TrainingRange
 from voxwise.identity.overlap import LearnedScans
-from voxwise.statistics.baseline import Baseline
-from voxwise.tasks.calibration import Calibration
-from voxwise.tasks.classification import Classification
+from voxwise.tasks.choice import AnyCalibration, AnyTask
+from voxwise.tasks.task import Task
 
 if TYPE_CHECKING:
     from voxwise.experts.encoder import Encoder
@@ -32,15 +31,15 @@ class Card(BaseModel):
     """What `model.json` says of the model as a whole."""
 
     voxwise: str
-    classes: tuple[str, ...]
+    task: AnyTask
     inputs: InputPlan
     clinical: Coding | None = None
     folds: int = Field(ge=1)
     fold_names: tuple[str, ...] = ()  # as in `predictions.csv`; without them, folds are numbered from 0
     blend: Blend
-    alone: dict[str, Calibration] = {}  # each expert's own calibration, by which it is scored alone
+    alone: dict[str, AnyCalibration] = {}  # each expert's own calibration, by which it is scored alone
     baseline: Baseline
-    baseline_calibration: Calibration
+    baseline_calibration: AnyCalibration
     training_range: TrainingRange
     synthetic: bool = False
 
@@ -53,8 +52,8 @@ class Ensemble:
     encoder: "Encoder | None" = None
 
     @property
-    def task(self) -> Classification:
-        return Classification(self.card.classes, Decision())
+    def task(self) -> Task:
+        return self.card.task
 
     def of_fold(self, name: str, fold: int | None) -> list[Expert]:
         """All folds', for None."""
@@ -80,9 +79,10 @@ class Ensemble:
             for name, own in self.experts.items()
         }
 
-    def probabilities(self, inputs: Inputs) -> np.ndarray:
+    def numbers(self, inputs: Inputs) -> np.ndarray:
+        """(cases, the task's columns)."""
         blend = self.card.blend
-        return blend.calibration.probabilities(blend.combined(self.outputs(inputs)).mean(axis=0))
+        return blend.calibration.numbers(blend.combined(self.outputs(inputs)).mean(axis=0))
 
 
 def inputs_of(

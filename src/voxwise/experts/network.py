@@ -15,6 +15,7 @@ from voxwise.core.progress import say, track
 from voxwise.core.recipe import Architecture
 from voxwise.experts.contract import VOXELS, Expert, Feeds, Stored
 from voxwise.nets.device import describe_hardware, place
+from voxwise.tasks.task import Task
 from voxwise.training.checkpoint import Checkpoint, History
 from voxwise.training.loop import Fold, fit
 from voxwise.training.memory import resident
@@ -72,7 +73,7 @@ class NetworkLearner:
 
     plans: Sequence[NetworkPlan]  # by fold
     input_plan: InputPlan
-    outputs: int
+    task: Task
     held_out: Sequence[np.ndarray]  # by fold; they only draw the learning curves, unless `keep = best`
     checkpoint: Callable[[int, int], Checkpoint]  # of a fold and a repeat
     device: torch.device
@@ -94,8 +95,7 @@ class NetworkLearner:
                 self.plans[fold],
                 self.input_plan,
                 inputs.crops,
-                targets,
-                self.outputs,
+                self.task.response(targets, rows),
                 rows,
                 self.held_out[fold],
             )

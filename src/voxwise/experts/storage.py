@@ -89,7 +89,7 @@ def _load(file: Path, device: torch.device) -> Ensemble:
             prefix = f"{name}/{number}/"
             arrays = {key.removeprefix(prefix): own for key, own in folds[fold].items() if key.startswith(prefix)}
             expert = _KINDS[description["kind"]].restored(
-                Stored(description, arrays), card.inputs, len(card.classes), device
+                Stored(description, arrays), card.inputs, card.task.outputs, device
             )
             experts.setdefault(name, []).append(expert)
     encoder = Encoder.from_arrays(encoder_arrays, card.inputs).to(device) if encoder_arrays else None

@@ -13,6 +13,7 @@ from voxwise.experts.contract import CLINICAL, ENCODER, MEASUREMENTS, Expert, Fe
 from voxwise.experts.learners import Ranks, TableModel
 from voxwise.radiomics.glossary import is_robust
 from voxwise.radiomics.table import with_columns
+from voxwise.tasks.task import Task
 
 if TYPE_CHECKING:
     import torch
@@ -55,7 +56,7 @@ class TableExpert(TableReader):
     kind = "table"
 
     def __init__(self, table: str, columns: list[str], model: TableModel, by_class: Sequence[Ranks] = ()) -> None:
-        """`by_class` has the spread of each class's training values, against which explanations set a case's."""
+        """`by_class` has each class's training values, or all of them, against which explanations set a case's."""
         self.needs, self.columns, self.model, self.by_class = table, columns, model, by_class
 
     def _logits(self, values: np.ndarray) -> np.ndarray:
@@ -83,7 +84,7 @@ class TableExpert(TableReader):
 @dataclass(frozen=True)
 class TableLearner:
     table: str
-    outputs: int
+    task: Task
     seed: int
 
     def fit(self, inputs: Inputs, targets: np.ndarray, rows: np.ndarray, fold: int) -> list[Expert]:
@@ -93,14 +94,14 @@ class TableLearner:
         # Sorted, so that the order of the rows cannot change the result.
         columns = sorted(table.columns[common]) or list(table.columns[:1])
         values = with_columns(table, columns).to_numpy(float)
+        response = self.task.response(targets, rows).take(rows)
         model = TableModel.fit(
             values,
-            targets[rows],
-            self.outputs,
+            response,
             seed=int(np.random.SeedSequence([self.seed, fold]).generate_state(1)[0]),
             trees=self.table != ENCODER,
             robust=np.array([is_robust(name) for name in columns]) if self.table == MEASUREMENTS else None,
         )
-        classes = range(self.outputs if self.table != ENCODER else 0)
-        by_class = [Ranks.fit(values[targets[rows] == index]) for index in classes]
+        classes = range(response.outputs if self.table != ENCODER else 0)
+        by_class = [Ranks.fit(values[response.classes == index]) for index in classes]
         return [TableExpert(self.table, columns, model, by_class)]

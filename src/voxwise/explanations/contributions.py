@@ -1,6 +1,6 @@
 """What each expert, and each measurement and clinical value, adds to the whole model's answer.
 
-All amounts are log odds of one class against another, after the blend's weights and its calibration.
+All amounts are in the task's own effects, such as log odds, after the blend's weights and its calibration.
 """
 
 import numpy as np
@@ -14,16 +14,10 @@ from voxwise.experts.tabular import TableExpert
 _CASES_AT_ONCE = 64
 
 
-def against_rival(probabilities: np.ndarray, explained: int) -> np.ndarray:
-    """The weights on the outputs that give the log odds of a class against the likeliest of the others."""
-    classes = np.eye(len(probabilities))
-    return classes[explained] - classes[np.where(classes[explained], -1, probabilities).argmax()]
-
-
 def by_expert(model: Ensemble, outputs: dict[str, np.ndarray], contrast: np.ndarray) -> dict[str, float]:
-    """From one case's outputs by expert: how far each moves the answer from the classes' shares in training."""
+    """From one case's outputs by expert: how far each moves the answer from that for an unknown case."""
     blend = model.card.blend
-    usual = np.log(blend.calibration.prevalence or 1.0) / sum(blend.weights.values())
+    usual = blend.calibration.usual / sum(blend.weights.values())
     return {name: _scale(model, name) * float((own - usual) @ contrast) for name, own in outputs.items()}
 
 
@@ -66,4 +60,4 @@ def _contributions(expert: TableExpert, inputs: Inputs, contrasts: np.ndarray) -
 
 
 def _scale(model: Ensemble, expert: str) -> float:
-    return model.card.blend.weights[expert] / model.card.blend.calibration.temperature
+    return model.card.blend.weights[expert] * model.card.blend.calibration.gain

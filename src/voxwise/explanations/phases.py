@@ -6,8 +6,8 @@ from voxwise.core.crops import Inputs
 from voxwise.experts.model import Ensemble
 
 
-def probabilities_without_each_phase(model: Ensemble, case: Inputs, fold: int | None) -> np.ndarray:
-    """(1 + P, classes): with all its phases, then with each hidden. NaN where a phase is absent or the only one."""
+def outputs_without_each_phase(model: Ensemble, case: Inputs, fold: int | None) -> np.ndarray:
+    """The blend's (1 + P, outputs): with all phases, then with each hidden. NaN where that is absent or alone."""
     present = case.crops.present
     subsets = present & ~np.eye(len(case.phases) + 1, len(case.phases), -1, dtype=bool)
     possible = np.append(True, present[0] & (present.sum() > 1))
@@ -17,10 +17,9 @@ def probabilities_without_each_phase(model: Ensemble, case: Inputs, fold: int | 
         )
         for name in model.experts
     }
-    blend = model.card.blend
-    probabilities = np.full((len(subsets), len(model.card.classes)), np.nan)
-    probabilities[possible] = blend.calibration.probabilities(blend.combined(outputs))
-    return probabilities
+    blended = np.full((len(subsets), model.task.outputs), np.nan)
+    blended[possible] = model.card.blend.combined(outputs)
+    return blended
 
 
 def apsm_weights(model: Ensemble, case: Inputs, fold: int | None) -> np.ndarray | None:

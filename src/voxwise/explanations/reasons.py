@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from voxwise.core.crops import Inputs
+from voxwise.core.errors import number
 from voxwise.experts.contract import CLINICAL
 from voxwise.experts.model import Ensemble
 from voxwise.explanations.contributions import by_feature, share_below
-from voxwise.radiomics.wording import Wording, number, wording
+from voxwise.radiomics.wording import Wording, wording
+from voxwise.tasks.task import Question
 
 _MOST_REASONS = 8
 
@@ -19,22 +19,22 @@ class Reason:
     expert: str
     feature: str
     value: float
-    log_odds: float  # towards the explained class
+    effect: float  # towards what is explained
     words: str
 
 
-def reasons(model: Ensemble, case: Inputs, fold: int | None, contrast: np.ndarray) -> list[Reason]:
-    """The strongest first. Each value is set against the training cases of the class that it speaks against."""
-    amounts = by_feature(model, case, fold, contrast[None]).iloc[0]
-    opposed = {True: int(contrast.argmin()), False: int(contrast.argmax())}
-    shares = {speaks_for: share_below(model, case, fold, index) for speaks_for, index in opposed.items()}
+def reasons(model: Ensemble, case: Inputs, fold: int | None, question: Question) -> list[Reason]:
+    """The strongest first. Each value is set against the training cases that it speaks against."""
+    amounts = by_feature(model, case, fold, question.contrast[None]).iloc[0]
+    opposed = dict(zip((True, False), question.references, strict=True))
+    shares = {speaks_for: share_below(model, case, fold, index) for speaks_for, (index, _) in opposed.items()}
     found: list[Reason] = []
     for (expert, feature), amount in amounts.sort_values(key=abs, ascending=False).items():
         value = float(case.tables[expert][feature].iloc[0]) if feature in case.tables[expert] else math.nan
         if not amount or len(found) == _MOST_REASONS:
             break
         if math.isfinite(value):
-            others = f"{model.card.classes[opposed[amount > 0]]} cases"
+            others = opposed[amount > 0][1]
             words = _in_words(model, expert, feature, value, shares[amount > 0][expert, feature], others)
             found.append(Reason(expert, feature, value, float(amount), words))
     return found

@@ -14,7 +14,7 @@ from voxwise.io.workbooks.worksheet import is_error
 
 # In order of rank: a mask outranks a box, a box a point.
 REGION_ROLES = ("mask", "box_lps", "box_ras", "box_voxel", "point_lps", "point_ras", "point_voxel", "point")
-PLAIN_ROLES = ("case", "patient", "label", "mask_value", "split", "fold", "site")
+PLAIN_ROLES = ("case", "patient", "label", "time", "event", "mask_value", "split", "fold", "site")
 
 # Overlooking the patient column would put one patient on both sides of a split.
 _PERSON = "(patient|subject|participant|pat|pt)"

@@ -19,7 +19,16 @@ from voxwise.io.text import read_csv
 from voxwise.io.unfinished import locked
 
 # What voxwise writes, and so all that --overwrite may remove.
-_FIGURES = ("roc", "roc-by-class", "confusion", "reliability", "decision-curve", "loss", "held-out-auc")
+_FIGURES: tuple[str, ...] = (
+    "roc",
+    "roc-by-class",
+    "confusion",
+    "reliability",
+    "decision-curve",
+    "loss",
+    "held-out-auc",
+)
+_FIGURES += ("predicted", "bland-altman", "kaplan-meier", "held-out-concordance")
 _OWN = (
     *("model/model.json", "model/fold-*.safetensors", "model/scans.safetensors", "model/encoder.safetensors"),
     *("recipe.toml", "predictions.csv", "baseline.csv", "cohort.csv"),
@@ -63,14 +72,17 @@ class Run:
         return table
 
     def _scored(self, name: str) -> pd.DataFrame:
-        table = self._table(name, (*_CASE_COLUMNS, "predicted"))
+        table = self._table(name, _CASE_COLUMNS)
+        if not {"predicted", "risk"} & set(table):
+            raise self._damaged(name, "it has no column predicted")
         try:
             scored = Predictions.of(table)
         except ValueError:
-            raise self._damaged(name, "a probability is not a number") from None
-        if not len(scored) or (scored.labels < 0).any() or (scored.predicted < 0).any():
+            raise self._damaged(name, "a prediction is not a number") from None
+        named = not {"low", "risk"} & set(table)
+        if not len(scored) or (named and ((scored.labels < 0).any() or (scored.predicted < 0).any())):
             raise self._damaged(name, "it has no rows, or a class with no probability")
-        if not np.allclose(scored.probabilities.sum(axis=1), 1, atol=0.01):
+        if named and not np.allclose(scored.probabilities.sum(axis=1), 1, atol=0.01):
             raise self._damaged(name, "a row's probabilities do not add up to 1")
         cohort = self.cohort
         if sorted(table["case"]) != sorted(cohort["case"][cohort["split"] != "train"]):

@@ -25,7 +25,7 @@ from voxwise.core.cohort import (
     patient_key,
 )
 from voxwise.core.errors import InputError, Problem, some
-from voxwise.core.labels import class_names, label_key
+from voxwise.core.labels import LabelReader, Labels, TargetCells, label_key, read_classes
 from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.io import roles
@@ -37,11 +37,17 @@ from voxwise.io.split_column import find_split, split_of
 from voxwise.io.workbooks.worksheet import UNCALCULATED, is_error
 
 _REMARK = re.compile(r"(^|_)(quality|date|time|notes?|comments?|u?id|type|number|no|count|size|modality)$")
+_TARGET_ROLES = ("label", "time", "event")
 _TRAINING_ROLES = ("label", "split", "fold")  # prediction does without these
 
 
 def read_table(
-    path: str | Path, columns: Columns, phases: list[str] | None = None, labelled: bool = True, whole: bool = False
+    path: str | Path,
+    columns: Columns,
+    phases: list[str] | None = None,
+    labelled: bool = True,
+    whole: bool = False,
+    reader: LabelReader = read_classes,
 ) -> Cohort:
     """Reads a table without opening a scan.
 
@@ -50,8 +56,12 @@ def read_table(
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
     layout = _Layout.of(sheet, columns, phases, source.path.parent, whole=whole)
-    if labelled and "label" not in layout.plain:
-        raise InputError(f"{sheet.name} has no column 'label' among {some(sheet.header)}. Name it with --label.")
+    try:
+        labels = reader(layout.target_cells(columns.classes))
+    except InputError:
+        if labelled:
+            raise
+        labels = Labels({})
     if labelled and "patient" not in layout.plain:
         say(f"{sheet.name} has no patient column, so rows are joined only by their scans. Name one with --patient.")
     if not columns.image:
@@ -62,19 +72,18 @@ def read_table(
         layout = layout.with_other_split()
     if not labelled and sheet.caution:  # only checks and reports show a cohort's cautions
         say(sheet.caution)
-    labels = (layout.get("label", row) for row in sheet.rows.values())
-    names = class_names(filter(_is_settled, labels), columns.classes)
 
     cases, problems, left_out = [], [], []
     for number, row in sheet.rows.items():
         name = layout.get("case", row) or f"row-{number}"
-        label = layout.get("label", row)
-        if labelled and label_key(label) not in names and _is_settled(label):
-            left_out.append(Problem(number, name, f"label {label} is outside --classes" if label else "no label"))
+        if labelled and number in labels.left_out:
+            left_out.append(Problem(number, name, labels.left_out[number]))
             continue
         try:
             case = layout.case(row, name, labelled)
-            cases.append(replace(case, row=number, label=names.get(label_key(label), ""), cells=sheet.by_name(row)))
+            if labelled and number in labels.faults:
+                raise InputError(labels.faults[number])
+            cases.append(replace(case, row=number, label=labels.by_row.get(number, ""), cells=sheet.by_name(row)))
         except InputError as error:
             problems.append(Problem(number, name, str(error)))
 
@@ -87,7 +96,7 @@ def read_table(
     return Cohort(
         sheet.name,
         tuple(layout.images),
-        tuple(dict.fromkeys(names.values())),
+        labels.classes,
         tuple(case for case in cases if case.row not in failed),
         tuple(problems),
         tuple(left_out),
@@ -95,6 +104,8 @@ def read_table(
         and all(key(row[sheet.column("synthetic")]) in ("yes", "true", "1") for row in sheet.rows.values()),
         cautions=(sheet.caution,) if sheet.caution else (),
         table=source,
+        quantity=labels.name,
+        unit=labels.unit,
     )
 
 
@@ -221,6 +232,17 @@ class _Layout:
         say(f"Taking the column {self.sheet.title(index)} as the split.")
         others = {role: cell for role, cell in self.plain.items() if role != "fold" or index not in cell.columns}
         return replace(self, plain=others | {"split": roles.Cell.of(index)})
+
+    def target_cells(self, groups: list[str]) -> TargetCells:
+        """Without the rows whose label is an error or still to be settled, which `case` refuses."""
+        having = {role: self.plain[role] for role in _TARGET_ROLES if role in self.plain}
+        headings = {role: " ".join(self.sheet.header[index] for index in cell.columns) for role, cell in having.items()}
+        rows = {
+            number: {role: cell(row) for role, cell in having.items()}
+            for number, row in self.sheet.rows.items()
+            if _is_settled(self.get("label", row))
+        }
+        return TargetCells(self.sheet.name, self.sheet.header, headings, rows, groups)
 
     def get(self, role: str, row: list[str]) -> str:
         return self.plain[role](row) if role in self.plain else ""

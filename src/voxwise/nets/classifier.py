@@ -54,7 +54,6 @@ class Head(nn.Module):
 
     def __init__(self, channels: int, hidden: int, classes: int) -> None:
         super().__init__()
-        self.classes = classes
         self.layers: nn.Module = nn.Linear(channels, classes)
         if hidden:
             self.layers = nn.Sequential(nn.Linear(channels, hidden), nn.ReLU(), nn.Linear(hidden, classes))

@@ -8,9 +8,10 @@ import numpy as np
 
 from voxwise.core.errors import InputError
 from voxwise.core.plan import AXES, InputPlan, NetworkPlan, Plan
-from voxwise.core.recipe import Architecture, Augmentation, Decision, Recipe, Schedule
+from voxwise.core.recipe import Architecture, Augmentation, Decision, Recipe, Schedule, Settings
 from voxwise.data.audit import Audit
 from voxwise.nets import catalogue
+from voxwise.tasks.task import Task
 from voxwise.training.symmetry import Symmetry, find_symmetry
 from voxwise.training.transfer import backbone_name, check_same_backbone
 
@@ -21,20 +22,25 @@ def resolve(
     request: Recipe,
     checked: Audit,
     training_rows: Sequence[np.ndarray],
-    decision: Decision,
+    task: Task,
     architecture: Architecture | None,
     processes: int = 1,
 ) -> Plan:
     """`training_rows` are each fold's. Nothing is taken from a clock, so a seed fixes the result."""
-    networks = []
+
+    def settled(kind: type[Settings]) -> dict[str, Any]:
+        return {name: value for name, value in task.settings.items() if name in kind.model_fields}
+
+    networks, groups = [], np.array(task.groupings(checked.labels)[0])
     if architecture is not None:
         shared = architecture.model_dump() | checked.plan.model_dump(include={"shape", "crop_shape", "spacing"})
         shared |= _schedule(request, architecture.model, len(training_rows), len(training_rows[0]), processes)
+        shared |= settled(Schedule)
         native = np.median([checked.geometry[checked.cases[row].name].spacing for row in training_rows[0]], axis=0)
         # A whole scan's edge is the same in training and in use.
         padded = checked.plan.region == "lesion" and any(np.isnan(crop).any() for crop in checked.crops.voxels)
         for rows in training_rows:
-            augmentation = _augmentation(request, checked.plan, _symmetry(request, checked, rows), native)
+            augmentation = _augmentation(request, checked.plan, _symmetry(request, checked, rows, groups), native)
             augmentation["filling"] = request.filling if padded else 0
             networks.append(NetworkPlan(**shared, **augmentation))
     return Plan(
@@ -43,7 +49,7 @@ def resolve(
         encoder=encoder_source(request),
         clinical=tuple(request.clinical),
         folds=len(training_rows),
-        decision=decision,
+        decision=Decision.checked(**request.part(Decision).model_dump() | settled(Decision)),
         seed=request.seed,
     )
 
@@ -105,13 +111,14 @@ def _schedule(request: Recipe, model: str, folds: int, cases_per_fold: int, proc
     }
 
 
-def _symmetry(request: Recipe, checked: Audit, rows: np.ndarray) -> Symmetry:
+def _symmetry(request: Recipe, checked: Audit, rows: np.ndarray, groups: np.ndarray) -> Symmetry:
     """A marked lesion has no pose. Other scans are tested, which uses labels, so each fold does it on its own rows."""
     if checked.plan.region == "lesion":
         return Symmetry(AXES, turns=True, tilts=True)
     if request.flips is not None:
         return Symmetry()
-    return find_symmetry(checked.crops, rows, np.array([checked.cases[row].label for row in rows]))
+    rows = rows[groups[rows] != ""]
+    return find_symmetry(checked.crops, rows, groups[rows])
 
 
 def _augmentation(request: Recipe, inputs: InputPlan, symmetry: Symmetry, native: np.ndarray) -> dict[str, Any]:

@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-import numpy as np
-
 from voxwise.radiomics.contrasts import WHOLE
 from voxwise.radiomics.glossary import describe
 
@@ -49,10 +47,3 @@ def wording(name: str, modalities: Mapping[str, str]) -> Wording:
     unit = (_UNITS | (_CT_UNITS if modalities[phases[0]] == "ct" else {})).get(stated, "")
     conversions: dict[str, Callable[[float], float]] = {"mm³": lambda mm3: mm3 / 1000, "natural logarithm": math.exp}
     return Wording(title, unit, conversions.get(stated, float))
-
-
-def number(value: float) -> str:
-    """With three digits, or all those before the point."""
-    if abs(value) >= 1000:
-        return f"{value:,.0f}"
-    return np.format_float_positional(value, precision=3, fractional=False, trim="-")

@@ -15,9 +15,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
+from voxwise.charts.style import styled
 from voxwise.core.files import atomic
 from voxwise.core.windows import GreyWindow
-from voxwise.reporting.figures import styled
 from voxwise.reporting.pictures import outline_edges
 
 DPI = 300

@@ -4,25 +4,31 @@ from typing import Any
 
 import pandas as pd
 
-from voxwise.statistics.metrics import with_interval
+from voxwise.statistics.bootstrap import with_interval
+from voxwise.tasks.task import Task
 
 ByExpert = dict[str, dict[str, Any]]  # the content of `metrics-by-expert.json`
 
 
-def experts_table(experts: ByExpert, split: str) -> pd.DataFrame:
+def experts_table(experts: ByExpert, split: str, task: Task) -> pd.DataFrame:
+    metrics = task.leading_metrics[:2]
     rows = [
         [
             name,
-            with_interval(own[split]["auc"]),
-            with_interval(own[split]["accuracy"]),
+            *(with_interval(own[split][metric]) for metric in metrics),
             f"{own[split]['weight']['value']:.2f}",
         ]
         for name, own in experts.items()
     ]
-    return pd.DataFrame(rows, columns=["Expert", "AUC alone", "Accuracy alone", "Weight"])
+    return pd.DataFrame(
+        rows, columns=["Expert", *(f"{task.metric_names[metric]} alone" for metric in metrics), "Weight"]
+    )
 
 
-def gain_in_words(experts: ByExpert, split: str) -> str:
-    best = max(experts, key=lambda name: experts[name][split]["auc"]["value"] or 0)
+def gain_in_words(experts: ByExpert, split: str, task: Task) -> str:
+    best = max(experts, key=lambda name: experts[name][split][task.main_metric]["value"] or 0)
     gain = experts[best][split]["blend_gain"]
-    return f"Against the best single expert ({best}), the blend's AUC differs by {with_interval(gain, signed=True)}."
+    metric = task.metric_names[task.main_metric]
+    return (
+        f"Against the best single expert ({best}), the blend's {metric} differs by {with_interval(gain, signed=True)}."
+    )

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from voxwise.core.plan import InputPlan, NetworkPlan, Plan
-from voxwise.statistics.metrics import RESAMPLES
-
-_TABLE_LEARNERS = "ridge logistic regression and extremely randomised trees"
+from voxwise.statistics.bootstrap import RESAMPLES
+from voxwise.tasks.task import Task
 
 
 def _listing(items: Sequence[str]) -> str:
@@ -49,21 +48,21 @@ def preparation(plan: InputPlan, aligned: bool) -> str:
     return " ".join(sentences)
 
 
-def experts(plan: Plan, record: dict[str, Any], measurements: int) -> str:
-    sentences = [_network(plan.networks, plan.inputs, record)] if plan.networks else []
+def experts(plan: Plan, task: Task, record: dict[str, Any], measurements: int) -> str:
+    ridge = f"ridge {task.words.regression}"
+    learners = f"{ridge} and extremely randomised trees"
+    sentences = [_network(plan.networks, plan.inputs, task, record)] if plan.networks else []
     if plan.inputs.radiomics:
         where = {"mask": "each mask", "box": "each box", "point": "spheres at each centre", "whole": "each scan"}
         sentences.append(
             f"In {where[plan.inputs.outline]}, {measurements:,} features were measured on the unscaled values, by the "
-            f"IBSI definitions where those apply. Their ranks were modelled by {_TABLE_LEARNERS}."
+            f"IBSI definitions where those apply. Their ranks were modelled by {learners}."
         )
     if plan.clinical:
         names = [column.partition("=")[0] for column in plan.clinical]
-        sentences.append(f"The clinical values ({', '.join(names)}) were modelled by {_TABLE_LEARNERS}.")
+        sentences.append(f"The clinical values ({', '.join(names)}) were modelled by {learners}.")
     if plan.encoder:
-        sentences.append(
-            "Six slices of each crop were encoded by a frozen DINOv2, and modelled by ridge logistic regression."
-        )
+        sentences.append(f"Six slices of each crop were encoded by a frozen DINOv2, and modelled by {ridge}.")
     return " ".join(sentences)
 
 
@@ -83,7 +82,7 @@ def symmetry(plans: Sequence[NetworkPlan]) -> str:
     return f"changes of pose (fold by fold: {'; '.join(own or 'none' for own in described)})"
 
 
-def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, record: dict[str, Any]) -> str:
+def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, task: Task, record: dict[str, Any]) -> str:
     plan, poses, phases = plans[0], symmetry(plans), len(inputs.phases)
     changes = {
         poses: poses,
@@ -107,13 +106,13 @@ def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, record: dict[str, 
     )
     options |= {"fusion": plan.fusion, "merge": plan.merge} if phases > 1 else {}
     described = "".join(f", {name} {value}" for name, value in options.items() if value is not None)
-    kept = "the last epoch" if plan.keep == "last" else "the epoch with the best validation AUC"
+    kept = "the last epoch" if plan.keep == "last" else "the epoch with the best ranking of the validation cases"
     start = "an earlier model's weights" if record["init"] else "random weights"
     start = f"the weights of {record['pretrained']}" if plan.pretrained else start
     optimizer = {"muon": "Muon and AdamW", "adamw": "AdamW", "adam": "Adam"}[plan.optimizer]
     sentences = [
         f"A network ({plan.model}{described}; {record['parameters'] / 1e6:.2f} million parameters) was "
-        f"trained from {start} for {plan.epochs} epochs with cross-entropy{contrastive} "
+        f"trained from {start} for {plan.epochs} epochs with {task.words.loss}{contrastive} "
         f"({optimizer}, learning rate {plan.learning_rate:g}, "
         f"{plan.decay} schedule, weight decay {plan.weight_decay:g}, label smoothing {plan.label_smoothing:g}, "
         f"batch {plan.batch}, seed {plan.seed}), "
@@ -131,12 +130,15 @@ def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, record: dict[str, 
         "flips of each case (test-time augmentation)": any(own.mirrored and own.test_flips for own in plans),
     }
     if over := _listing(_used(averaged)):
-        sentences.append(f"Logits were averaged over {over}.")
+        sentences.append(f"Its {task.words.outputs} were averaged over {over}.")
     return " ".join(sentences)
 
 
-def validation(plan: Plan, splits: set[str], blended: bool) -> str:
-    fitted = "The weights of these experts' logits, and a temperature, were" if blended else "A temperature was"
+def validation(plan: Plan, task: Task, splits: set[str], blended: bool) -> str:
+    outputs, calibration = task.words.outputs, task.words.calibration
+    fitted = (
+        f"The weights of these experts' {outputs}, and {calibration}, were" if blended else f"A{calibration[1:]} was"
+    )
     sentences = []
     if "cv" in splits:
         sentences.append(f"Scores come from {plan.folds}-fold cross-validation by patient, pooled over folds.")
@@ -144,22 +146,8 @@ def validation(plan: Plan, splits: set[str], blended: bool) -> str:
     elif "val" in splits:
         sentences.append(f"{fitted} fitted on the validation cases.")
     elif blended:
-        sentences.append("The experts' logits were averaged.")
-    decision = plan.decision
-    if decision.positive:
-        rules = {
-            "prevalence": "the positive class's share of the training cases",
-            "youden": "the maximum of Youden's index",
-        }
-        rule = (
-            f"a sensitivity of {decision.sensitivity:.0%}"
-            if decision.sensitivity
-            else rules.get(decision.threshold, "0.5")
-        )
-        apart = ", without the cases being scored" if {"cv", "test"} & splits else ""
-        sentences.append(f"The operating point was set at {rule}{apart}.")
-    elif decision.threshold == "prevalence":
-        sentences.append("The class whose probability most exceeded its share of the training cases was predicted.")
+        sentences.append(f"The experts' {outputs} were averaged.")
+    sentences += filter(None, [task.methods(splits)])
     if "test" in splits:
         sentences.append(
             f"The test cases were scored once{', by the ensemble of the folds' if 'cv' in splits else ''}."

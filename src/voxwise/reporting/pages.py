@@ -8,8 +8,8 @@ from typing import Any
 import jinja2
 
 from voxwise.core.files import write_text
+from voxwise.statistics.bootstrap import SPLIT_NAMES, with_interval
 from voxwise.statistics.comparison import p_text
-from voxwise.statistics.metrics import METRIC_NAMES, SPLIT_NAMES, with_interval
 
 
 @cache
@@ -26,7 +26,7 @@ def _environment() -> jinja2.Environment:
         "p": p_text,
         "svg": lambda text: f"data:image/svg+xml;base64,{base64.b64encode(text.encode()).decode()}",
     }
-    environment.globals |= {"METRIC_NAMES": METRIC_NAMES, "SPLIT_NAMES": SPLIT_NAMES}
+    environment.globals |= {"SPLIT_NAMES": SPLIT_NAMES}
     return environment
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from voxwise.core.predictions import Predictions
-from voxwise.statistics.comparison import fold_aucs, holm, p_text, paired, paired_bootstrap, paired_t
-from voxwise.statistics.metrics import METRIC_NAMES, Estimate, auc, bootstrap, estimate, score, with_interval
+from voxwise.statistics.bootstrap import Estimate, estimate, with_interval
+from voxwise.statistics.comparison import holm, p_text, paired, paired_bootstrap, paired_t
+from voxwise.tasks.task import Task
 
-_METRICS = ("auc", "accuracy", "f1", "kappa")
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -29,41 +29,45 @@ class Arm:
     minutes: float
 
 
-def tabulate(arms: dict[str, Arm]) -> pd.DataFrame:
-    """Scores are means over seeds, resampled by patient. Each arm's AUC is tested against the first arm's."""
-    runs = paired({f"{name}, run {index}": run for name, arm in arms.items() for index, run in enumerate(arm.seeds)})
-    rows, areas, repeats = [], [], []
+def tabulate(arms: dict[str, Arm], task: Task) -> pd.DataFrame:
+    """Scores are means over seeds, resampled by patient. Each arm's main metric is tested against the first arm's."""
+    runs = paired(
+        {f"{name}, run {index}": run for name, arm in arms.items() for index, run in enumerate(arm.seeds)}, task.classes
+    )
+    main, rows, mains, repeats = task.main_metric, [], [], []
     for name, arm in arms.items():
         seeds = [runs[f"{name}, run {index}"] for index in range(len(arm.seeds))]
-        resampled = list(map(bootstrap, seeds))
+        resampled = list(map(task.resampled, seeds))
         means = {
             metric: (
                 float(np.mean([own[metric][0] for own in resampled])),
                 np.mean([own[metric][1] for own in resampled], axis=0),
             )
-            for metric in _METRICS
+            for metric in task.leading_metrics
         }
         row: dict[str, object] = {"arm": name}
         for metric, values in means.items():
             result = estimate(*values)
-            if result["low"] == result["high"]:  # every seed is perfect, and `score` knows the bound for that
-                result = score(seeds[0])[metric]
+            if result["low"] == result["high"]:  # every seed is perfect, and `scores` knows the bound for that
+                result = task.scores(seeds[0])[metric]
             row |= {metric: result["value"], f"{metric}_low": result["low"], f"{metric}_high": result["high"]}
-        by_seed = [auc(run.labels, run.probabilities) for run in seeds]
-        areas.append(means["auc"])
-        repeats.append(by_seed if len(seeds) > 1 else fold_aucs(seeds[0]))
+        by_seed = list(map(task.value, seeds))
+        mains.append(means[main])
+        repeats.append(by_seed if len(seeds) > 1 else task.by_fold(seeds[0]))
         rows.append(
             row
             | {
-                "auc_by_seed": " ".join(f"{area:.4f}" for area in by_seed),
+                f"{main}_by_seed": " ".join(f"{value:.4f}" for value in by_seed),
                 "parameters": arm.parameters,
                 "minutes": arm.minutes,
             }
         )
     table = pd.DataFrame(rows)
-    differences = [paired_bootstrap(area, areas[0]) for area in areas[1:]]
+    differences = [paired_bootstrap(value, mains[0]) for value in mains[1:]]
     for suffix, part in (("", "value"), ("_low", "low"), ("_high", "high")):
-        table[f"auc_difference{suffix}"] = np.array([None, *(dict(own.estimate)[part] for own in differences)], float)
+        table[f"{main}_difference{suffix}"] = np.array(
+            [None, *(dict(own.estimate)[part] for own in differences)], float
+        )
     table["p_holm"] = holm([np.nan, *(own.p for own in differences)])
     table["p_t_holm"] = holm([np.nan, *(paired_t(own, repeats[0]) for own in repeats[1:])])
     return table
@@ -74,10 +78,10 @@ def intervals(table: pd.DataFrame, column: str, signed: bool = False) -> list[st
     return [with_interval(Estimate(value=a, low=b, high=c), signed) for a, b, c in ends.itertuples(index=False)]
 
 
-def readable(table: pd.DataFrame) -> pd.DataFrame:
+def readable(table: pd.DataFrame, task: Task) -> pd.DataFrame:
     text: dict[str, object] = {"Arm": table["arm"]}
-    text |= {METRIC_NAMES[metric]: intervals(table, metric) for metric in _METRICS}
-    text["AUC less the first's"] = ["", *intervals(table, "auc_difference", signed=True)[1:]]
+    text |= {task.metric_names[metric]: intervals(table, metric) for metric in task.leading_metrics}
+    text["Less the first"] = ["", *intervals(table, f"{task.main_metric}_difference", signed=True)[1:]]
     text |= {"p": table["p_holm"].map(p_text), "p (t-test)": table["p_t_holm"].map(p_text)}
     text |= {
         "Parameters (M)": (table["parameters"] / 1e6).map("{:.2f}".format),

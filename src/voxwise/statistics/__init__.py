@@ -1,1 +1,1 @@
-"""Metrics with intervals, paired tests, and the plain baseline."""
+"""Metrics with intervals, and paired tests."""

@@ -1,6 +1,5 @@
 """Paired tests between models that were scored on the same cases."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,9 +8,8 @@ from scipy import stats
 
 from voxwise.core.errors import InputError, some
 from voxwise.core.predictions import Predictions
-from voxwise.statistics.metrics import Estimate, auc, bootstrap, estimate
-
-Resampled = tuple[float, np.ndarray]  # a metric's value, and its value in each resample
+from voxwise.statistics.bootstrap import Estimate, Resampled, bootstrap, estimate
+from voxwise.statistics.metrics import weighted_metrics
 
 
 @dataclass(frozen=True)
@@ -84,18 +82,15 @@ def auc_difference(first: Predictions, second: Predictions) -> Difference:
     independent = first.table["patient"].is_unique
     if len(first.classes) == 2 and independent and np.bincount(first.labels, minlength=2).min() > 1:
         return delong(first.labels == 1, first.probabilities[:, 1], second.probabilities[:, 1])
-    return paired_bootstrap(bootstrap(first)["auc"], bootstrap(second)["auc"])
+    return paired_bootstrap(*(bootstrap(own, weighted_metrics)["auc"] for own in (first, second)))
 
 
-def fold_aucs(predictions: Predictions) -> list[float]:
-    return [auc(fold.labels, fold.probabilities) for fold in predictions.by("fold").values()]
-
-
-def paired(runs: dict[str, Predictions]) -> dict[str, Predictions]:
+def paired(runs: dict[str, Predictions], classes: tuple[str, ...] = ()) -> dict[str, Predictions]:
     """The same predictions in one order of cases and classes. Refuses runs that scored different cases."""
     (first_name, first), *_ = runs.items()
     ordered = {
-        name: Predictions(run.table.sort_values("case", ignore_index=True), first.classes) for name, run in runs.items()
+        name: Predictions(run.table.sort_values("case", ignore_index=True), classes or first.classes)
+        for name, run in runs.items()
     }
     for name, run in runs.items():
         if alone := set(run.table["case"]) ^ set(first.table["case"]):
@@ -109,28 +104,9 @@ def paired(runs: dict[str, Predictions]) -> dict[str, Predictions]:
     return ordered
 
 
-def compare_pairs(runs: dict[str, Predictions]) -> list[dict[str, object]]:
-    """A row for each pair of `paired` runs, with Holm's correction over the pairs for each test."""
-    rows: list[dict[str, object]] = []
-    tests: dict[str, list[float]] = {"auc": [], "mcnemar": [], "t_folds": []}
-    for (name, first), (other, second) in itertools.combinations(runs.items(), 2):
-        difference = auc_difference(first, second)
-        right = [run.predicted == run.labels for run in (first, second)]
-        same_folds = first.table["fold"].equals(second.table["fold"])
-        tests["auc"].append(difference.p)
-        tests["mcnemar"].append(mcnemar(right[0], right[1], first.patients))
-        tests["t_folds"].append(paired_t(fold_aucs(first), fold_aucs(second)) if same_folds else np.nan)
-        interval = difference.estimate
-        rows.append(
-            {"first": name, "second": other, "auc_difference": interval["value"], "low": interval["low"]}
-            | {"high": interval["high"], "auc_test": difference.test}
-            | {"accuracy_difference": float(right[0].mean() - right[1].mean())}
-        )
-    for test, p_values in tests.items():
-        for row, p, adjusted in zip(rows, p_values, holm(p_values), strict=True):
-            row |= {f"p_{test}": p, f"p_{test}_holm": float(adjusted)}
-    return rows
-
-
 def p_text(p: float) -> str:
     return "n/a" if np.isnan(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def p_in_words(p: float) -> str:
+    return f"p {p_text(p)}" if p < 0.001 else f"p = {p_text(p)}"

@@ -1,19 +1,10 @@
-"""Classification metrics, with intervals from a bootstrap over patients.
-
-Every metric is computed for many weightings of the cases at once; a resample is one weighting.
-"""
-
-from collections.abc import Iterator
-from typing import TypedDict
+"""Classification metrics, each for many weightings of the cases at once."""
 
 import numpy as np
 
 from voxwise.core.predictions import Predictions
+from voxwise.statistics.bootstrap import Estimate, bootstrap, estimate, ratio
 
-RESAMPLES = 2000
-_CHUNK_CELLS = 2_000_000
-
-SPLIT_NAMES = {"cv": "Cross-validation", "val": "Validation (tuning data)", "test": "Test"}
 METRIC_NAMES = {
     "auc": "AUC",
     "accuracy": "Accuracy",
@@ -24,45 +15,24 @@ METRIC_NAMES = {
 }
 
 
-class Estimate(TypedDict):
-    """A value and its 95% interval. None means undefined."""
-
-    value: float | None
-    low: float | None
-    high: float | None
-
-
-def resamples(patients: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    """Chunks (R, N) of how often each case is drawn when whole patients are drawn with replacement."""
-    random, size = np.random.default_rng(0), patients.max() + 1
-    rows = max(_CHUNK_CELLS // len(patients), 1)
-    for start in range(0, count, rows):
-        drawn = random.integers(size, size=(min(rows, count - start), size))
-        yield np.stack([np.bincount(row, minlength=size) for row in drawn])[:, patients].astype(float)
-
-
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(np.shape(top), np.nan), where=bottom > 0)
-
-
 def _defined_mean(values: np.ndarray) -> np.ndarray:
     """The mean over the last axis of those classes for which a metric is defined."""
-    return _ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
+    return ratio(np.nansum(values, axis=-1), (~np.isnan(values)).sum(axis=-1))
 
 
-def _binary_auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def binary_auc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     negatives = np.flatnonzero(~positive)[np.argsort(scores[~positive])]
     below = np.pad(weights[:, negatives].cumsum(axis=1), ((0, 0), (1, 0)))
     under, up_to = (np.searchsorted(scores[negatives], scores[positive], side) for side in ("left", "right"))
     wins = (weights[:, positive] * (below[:, under] + below[:, up_to])).sum(axis=1) / 2
-    return _ratio(wins, weights[:, positive].sum(axis=1) * below[:, -1])
+    return ratio(wins, weights[:, positive].sum(axis=1) * below[:, -1])
 
 
 def _class_aucs(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(R, K) one-vs-rest; for two classes (R, 1), on the last column."""
     classes = probabilities.shape[1]
     return np.stack(
-        [_binary_auc(labels == k, probabilities[:, k], weights) for k in range(classes == 2, classes)], axis=1
+        [binary_auc(labels == k, probabilities[:, k], weights) for k in range(classes == 2, classes)], axis=1
     )
 
 
@@ -82,17 +52,17 @@ def weighted_metrics(predictions: Predictions, weights: np.ndarray) -> dict[str,
     aucs = _class_aucs(labels, probabilities, weights)
     squared_error = ((probabilities - truth) ** 2).sum(axis=1) / (2 if len(identity) == 2 else 1)
     per_class = {
-        "sensitivity": _ratio(hits, actual),
-        "specificity": _ratio(total[:, None] - actual - called + hits, total[:, None] - actual),
-        "precision": _ratio(hits, called),
+        "sensitivity": ratio(hits, actual),
+        "specificity": ratio(total[:, None] - actual - called + hits, total[:, None] - actual),
+        "precision": ratio(hits, called),
     } | ({"auc": aucs} if len(identity) > 2 else {})
     return {
         "auc": _defined_mean(aucs),
         "accuracy": accuracy,
         "argmax_accuracy": weights @ (probabilities.argmax(axis=1) == labels) / total,
         "balanced_accuracy": _defined_mean(per_class["sensitivity"]),
-        "f1": _defined_mean(_ratio(2 * hits, actual + called)),
-        "kappa": _ratio(accuracy - chance, 1 - chance),
+        "f1": _defined_mean(ratio(2 * hits, actual + called)),
+        "kappa": ratio(accuracy - chance, 1 - chance),
         "brier": weights @ squared_error / total,
     } | {
         f"{metric}_{name}": values[:, k]
@@ -101,25 +71,8 @@ def weighted_metrics(predictions: Predictions, weights: np.ndarray) -> dict[str,
     }
 
 
-def bootstrap(predictions: Predictions, count: int = RESAMPLES) -> dict[str, tuple[float, np.ndarray]]:
-    """Each metric's value, and its value in every resample. The same patients give the same resamples."""
-    values = weighted_metrics(predictions, np.ones((1, len(predictions))))
-    chunks = [weighted_metrics(predictions, weights) for weights in resamples(predictions.patients, count)]
-    return {
-        name: (float(value[0]), np.concatenate([chunk[name] for chunk in chunks])) for name, value in values.items()
-    }
-
-
-def estimate(value: float, resampled: np.ndarray) -> Estimate:
-    """The percentile interval."""
-    if np.isnan(value) or np.isnan(resampled).all():
-        return Estimate(value=None if np.isnan(value) else value, low=None, high=None)
-    low, high = np.nanpercentile(resampled, [2.5, 97.5])
-    return Estimate(value=value, low=float(low), high=float(high))
-
-
 def score(predictions: Predictions) -> dict[str, Estimate]:
-    estimates = {name: estimate(*values) for name, values in bootstrap(predictions).items()}
+    estimates = {name: estimate(*values) for name, values in bootstrap(predictions, weighted_metrics).items()}
     # With no error in the sample every resample is perfect too, and the interval would claim certainty.
     # There the exact (Clopper-Pearson) bound for that many patients is given instead.
     for name, result in estimates.items():
@@ -146,21 +99,7 @@ def _patients_behind(metric: str, predictions: Predictions) -> int:
     return counted[kind]["patient"].nunique() if kind in counted else table.groupby("label")["patient"].nunique().min()
 
 
-def score_splits(predictions: Predictions) -> dict[str, dict[str, Estimate]]:
-    """The content of `metrics.json`."""
-    splits = predictions.by("split")
-    return {name: score(splits[name]) for name in ("cv", "val", "test") if name in splits}
-
-
 def confusion(predictions: Predictions) -> np.ndarray:
     """Counts, with a row for each true class and a column for each predicted one."""
     classes = len(predictions.classes)
     return np.bincount(predictions.labels * classes + predictions.predicted, minlength=classes**2).reshape(classes, -1)
-
-
-def with_interval(result: Estimate, signed: bool = False) -> str:
-    if result["value"] is None:
-        return "undefined"
-    style = "+.3f" if signed else ".3f"
-    interval = "" if result["low"] is None else f" ({result['low']:{style}} to {result['high']:{style}})"
-    return f"{result['value']:{style}}{interval}"

@@ -1,1 +1,1 @@
-"""What depends on the kind of target: strata, the size of a head, the loss, calibration and scores."""
+"""What depends on the kind of target: its reading, strata, loss, calibration, scores and their words."""

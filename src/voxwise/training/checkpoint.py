@@ -18,7 +18,7 @@ from voxwise.core.files import atomic
 
 _AT_RISK_SECONDS = 5
 
-History = list[dict[str, float | None]]  # an epoch each: its loss and, where measured, the held-out loss and AUC
+History = list[dict[str, float | None]]  # an epoch each: its loss and, where measured, the held-out loss and ranking
 Tensors = dict[str, Tensor]
 
 
@@ -28,7 +28,7 @@ class Position:
 
     epochs: int = 0
     history: History = field(default_factory=list)
-    best_auc: float = -1.0
+    best_ranking: float = -1.0
 
 
 class Checkpoint:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import log_softmax
 from torch import Tensor
 
 from voxwise.core.crops import Crops
@@ -15,7 +14,7 @@ from voxwise.core.plan import InputPlan, NetworkPlan
 from voxwise.core.progress import Advance
 from voxwise.core.recipe import Architecture
 from voxwise.nets.device import place
-from voxwise.statistics.metrics import auc
+from voxwise.tasks.response import Response
 from voxwise.training import distributed
 from voxwise.training.augment import Augmenter
 from voxwise.training.checkpoint import Checkpoint, History, Tensors, moments, restore_moments
@@ -28,15 +27,14 @@ _CURVE_POINTS = 10
 
 @dataclass(frozen=True)
 class Fold:
-    """The work for one network. `training` and `held_out` are rows of `crops` and `labels`."""
+    """The work for one network. `training` and `held_out` are rows of `crops` and `response`."""
 
     index: int
     repeat: int
     plan: NetworkPlan
     inputs: InputPlan
     crops: Crops
-    labels: np.ndarray
-    classes: int
+    response: Response
     training: np.ndarray
     held_out: np.ndarray
     resident: Crops | None = None  # a copy of `crops` on the GPU
@@ -49,14 +47,14 @@ class Fold:
     @property
     def drawn(self) -> np.ndarray:
         """How often a case of each class is shown in an epoch."""
-        counts = np.bincount(self.labels[self.training], minlength=self.classes).clip(1)
+        counts = np.bincount(self.response.classes[self.training], minlength=self.response.outputs).clip(1)
         weights = counts**-self.plan.balance
         return weights * counts.sum() / (weights @ counts)
 
     def batches(self, random: np.random.Generator) -> np.ndarray:
         """An epoch's rows, (steps, batch). Each case comes `drawn` times, rounded up or down by lot."""
         order = random.permutation(self.training)
-        ends = np.floor(np.cumsum(self.drawn[self.labels[order]]) + random.random()).astype(int)
+        ends = np.floor(np.cumsum(self.drawn[self.response.classes[order]]) + random.random()).astype(int)
         rows = random.permutation(np.repeat(order, np.diff(ends, prepend=0)))
         # The last batch is filled from the first: BatchNorm needs full batches, and kernels are tuned per shape.
         return np.resize(rows, (self.steps, self.plan.batch))
@@ -65,15 +63,15 @@ class Fold:
 def begin(
     fold: Fold, device: torch.device, initialise: Callable[[FoldNetwork], None] | None = None
 ) -> tuple[FoldNetwork, Objective, Objective]:
-    """An untrained fitted, and its objectives for CcCL pre-training and for the supervised stage."""
+    """An untrained network, and its objectives for CcCL pre-training and for the supervised stage."""
     plan = fold.plan
     with torch.random.fork_rng([]):
         seed = np.random.SeedSequence([plan.seed, fold.index, fold.repeat])
         torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
-        fitted = FoldNetwork(plan.part(Architecture), fold.inputs, fold.classes)
-        pretraining = Objective(fitted.network, plan, 0, 1)
+        fitted = FoldNetwork(plan.part(Architecture), fold.inputs, fold.response.outputs)
+        pretraining = Objective(fitted.network, plan, 0, 1, kind=type(fold.response))
         contrastive = plan.cccl_weight if plan.cccl == "joint" else 0
-        supervised = Objective(fitted.network, plan, 1, contrastive, fold.drawn)
+        supervised = Objective(fitted.network, plan, 1, contrastive, fold.drawn, type(fold.response))
     if initialise:
         initialise(fitted)
     fitted.fit_intensity(fold.crops, fold.training)
@@ -114,9 +112,9 @@ def fit(
                 continue  # the first process alone scores and saves
             if objective is supervised:
                 position.history.append({"epoch": epoch + 1, "loss": loss} | _held_out(fitted, fold, epoch + 1))
-                score = position.history[-1].get("held_out_auc")
-                if plan.keep == "best" and score is not None and score > position.best_auc:
-                    best, position.best_auc = _copy(fitted.state_dict()), score
+                score = position.history[-1].get(f"held_out_{fold.response.ranking_name}")
+                if plan.keep == "best" and score is not None and score > position.best_ranking:
+                    best, position.best_ranking = _copy(fitted.state_dict()), score
             if position.epochs == plan.total_epochs:
                 fitted.load_state_dict(best, strict=bool(best))
                 checkpoint.save(position, {"fitted": fitted.state_dict()})
@@ -140,8 +138,8 @@ def epoch_steps(
     fitted.train()
     for index, rows in enumerate(fold.batches(random)):
         batch = augment(*fitted.inputs(crops.take(rows), random, fold.plan.filling), random)
-        labels = torch.from_numpy(fold.labels[rows]).to(batch[0].device)
-        yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, labels, random)
+        targets = batch[0].new_tensor(fold.response.values[rows])
+        yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, targets, random)
 
 
 def _mean_loss(steps: Iterator[Tensor], epoch: int, advance: Advance) -> float:
@@ -161,9 +159,9 @@ def _held_out(fitted: FoldNetwork, fold: Fold, epoch: int) -> dict[str, float | 
     every = 1 if plan.keep == "best" else math.ceil(plan.epochs / _CURVE_POINTS)
     if not len(fold.held_out) or (plan.epochs - epoch) % every:
         return {}
-    log_p, labels = log_softmax(fitted.logits(fold.crops, fold.held_out), axis=1), fold.labels[fold.held_out]
-    score = auc(labels, np.exp(log_p))
+    outputs, response = fitted.logits(fold.crops, fold.held_out), fold.response.take(fold.held_out)
+    score = response.ranking(outputs)
     return {
-        "held_out_loss": -log_p[range(len(labels)), labels].mean(),
-        "held_out_auc": None if math.isnan(score) else score,
+        "held_out_loss": response.loss(torch.from_numpy(outputs), torch.from_numpy(response.values)).item(),
+        f"held_out_{response.ranking_name}": None if math.isnan(score) else score,
     }

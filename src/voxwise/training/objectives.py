@@ -1,4 +1,4 @@
-"""What training minimises: cross-entropy, CcCL (CdTransformer, section 3.2), or both."""
+"""What training minimises: the task's loss, CcCL (CdTransformer, section 3.2), or both."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from voxwise.core.recipe import Schedule
 from voxwise.nets.classifier import Classifier
+from voxwise.tasks.response import Categorical, Response
 from voxwise.training import distributed
 from voxwise.training.network import Batch
 
@@ -45,26 +46,32 @@ def cccl_loss(z: Tensor, z_positive: Tensor, labels: Tensor, temperature: float)
 
 
 class Objective(nn.Module):
-    """A network's loss on a batch: `supervised` times cross-entropy plus `contrastive` times CcCL.
+    """A network's loss on a batch: `supervised` times the task's loss plus `contrastive` times CcCL.
 
     Under torchrun each process runs its share of the batch, and CcCL's negatives come from all of them.
     """
 
     def __init__(
-        self, network: Classifier, schedule: Schedule, supervised: float, contrastive: float, drawn: ArrayLike = 1.0
+        self,
+        network: Classifier,
+        schedule: Schedule,
+        supervised: float,
+        contrastive: float,
+        drawn: ArrayLike = 1.0,
+        kind: type[Response] = Categorical,
     ) -> None:
         """Each class is `drawn` times as often as is natural. Logit adjustment keeps the outputs unbiased."""
         super().__init__()
         self.register_buffer("bias", torch.tensor(np.log(drawn), dtype=torch.float32))
-        self.network, self.schedule = network, schedule
+        self.network, self.schedule, self.kind = network, schedule, kind
         self.supervised, self.contrastive = supervised, contrastive
         self.projection = nn.Sequential()
         if contrastive:
             width = network.neck.channels
             self.projection = nn.Sequential(nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, 64))
 
-    def forward(self, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
-        targets = F.one_hot(labels, self.network.head.classes).float()
+    def forward(self, batch: Batch, targets: Tensor, random: np.random.Generator) -> Tensor:
+        """`targets` are a `Response`'s values."""
         if self.schedule.mixup and not self.contrastive:  # a blend belongs to no one class, which CcCL needs
             share = 0.5 + abs(random.beta(self.schedule.mixup, self.schedule.mixup) - 0.5)
             batch, targets = mixed(batch, share), targets.lerp(targets.roll(1, 0), 1 - share)
@@ -77,11 +84,13 @@ class Objective(nn.Module):
         loss = embedding.new_zeros((), dtype=torch.float32)
         if self.supervised:
             logits = self.network.head(embedding[:count]) + self.get_buffer("bias")
-            loss = loss + self.supervised * F.cross_entropy(
-                logits, distributed.share(targets), label_smoothing=self.schedule.label_smoothing
+            loss = loss + self.supervised * self.kind.loss(
+                logits, distributed.share(targets), self.schedule.label_smoothing
             )
         if self.contrastive:
             with torch.autocast(voxels.device.type, enabled=False):
                 z, z_positive = map(distributed.gathered, self.projection(embedding.float()).chunk(2))
-                loss = loss + self.contrastive * cccl_loss(z, z_positive, labels, self.schedule.cccl_temperature)
+                loss = loss + self.contrastive * cccl_loss(
+                    z, z_positive, self.kind.kinds(targets), self.schedule.cccl_temperature
+                )
         return loss

@@ -44,20 +44,20 @@ class Stepper:
         self.optimizer = make_optimizer(objective, schedule, self.precision)
         self.parts = 0  # settled by the first batch
 
-    def __call__(self, progress: float, batch: Batch, labels: Tensor, random: np.random.Generator) -> Tensor:
+    def __call__(self, progress: float, batch: Batch, targets: Tensor, random: np.random.Generator) -> Tensor:
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(self.schedule, progress)
         self.parts = self.parts or self._parts(batch)
         # Each part gives every process the same number of cases.
         sizes = [
             len(part) * distributed.size()
-            for part in np.array_split(range(len(labels) // distributed.size()), self.parts)
+            for part in np.array_split(range(len(targets) // distributed.size()), self.parts)
         ]
         total = torch.zeros((), device=self.device)
-        for index, (*inputs, own) in enumerate(zip(*(whole.split(sizes) for whole in (*batch, labels)), strict=True)):
+        for index, (*inputs, own) in enumerate(zip(*(whole.split(sizes) for whole in (*batch, targets)), strict=True)):
             with self.shared.no_sync() if self.shared and index + 1 < self.parts else nullcontext():
                 with self._autocast():
-                    loss = self.loss(tuple(inputs), own, random) * (len(own) / len(labels))
+                    loss = self.loss(tuple(inputs), own, random) * (len(own) / len(targets))
                 self.scaler.scale(loss).backward()
             total += loss.detach()
         self.scaler.unscale_(self.optimizer)

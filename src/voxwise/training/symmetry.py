@@ -41,7 +41,7 @@ class Symmetry:
 def find_symmetry(crops: Crops, rows: np.ndarray, labels: np.ndarray) -> Symmetry:
     """None, where a class is too small to tell. `labels` runs in step with `rows`."""
     by_class = [rows[labels == label] for label in np.unique(labels)]
-    if min(map(len, by_class)) < _FEWEST_A_CLASS:
+    if len(by_class) < 2 or min(map(len, by_class)) < _FEWEST_A_CLASS:
         return Symmetry()
     by_class = [np.random.default_rng(0).permutation(own)[:_MOST_A_CLASS] for own in by_class]
     cells = torch.stack([_summary(crops.voxels[row]) for own in by_class for row in own])

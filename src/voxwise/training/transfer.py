@@ -18,7 +18,7 @@ class Transfer:
     """Carries over every layer whose meaning is unchanged. Each fold starts from one of the source's."""
 
     sources: Sequence[FoldNetwork]  # one from each of the source's folds
-    same_classes: bool
+    same_target: bool
 
     def apply(self, target: FoldNetwork, fold: int = 0) -> None:
         target.network.load_state_dict(self._kept(target, fold), strict=False)
@@ -39,7 +39,7 @@ class Transfer:
         same_phases = theirs.plan.phase_names == target.plan.phase_names
         # Merging and the first layer after it hold one set of weights for each phase, in order.
         stale: tuple[str, ...] = () if same_phases else ("merges.",)
-        if not (same_phases and self.same_classes):
+        if not (same_phases and self.same_target):
             stale += ("head.",)
         kept = {}
         for name, tensor in new.items():

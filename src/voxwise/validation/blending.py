@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from voxwise.experts.blend import Blend
-from voxwise.tasks.classification import Classification
+from voxwise.tasks.task import Task
 
 # Times the squared distance from equal weights, beside the summed loss. A few cases then cannot crown one expert by
 # luck, while many can.
@@ -14,7 +14,7 @@ _PULL_TO_EQUAL = 10.0
 
 
 def fit_blend(
-    outputs: Mapping[str, np.ndarray], targets: np.ndarray, training_targets: np.ndarray, task: Classification
+    outputs: Mapping[str, np.ndarray], targets: np.ndarray, training_targets: np.ndarray, task: Task
 ) -> Blend:
     """From held-out `outputs` by expert: weights that are not negative and add up to 1, and their calibration."""
     stacked = np.stack(list(outputs.values()), axis=-1)
@@ -23,7 +23,7 @@ def fit_blend(
     def cost(weights: np.ndarray) -> float:
         return task.loss(stacked @ weights, targets, training_targets) + _PULL_TO_EQUAL * ((weights - equal) ** 2).sum()
 
-    if len(outputs) > 1 and len(set(targets)) > 1:
+    if len(outputs) > 1 and len(np.unique(targets, axis=0)) > 1:
         add_up = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
         found = minimize(
             cost, equal, method="SLSQP", bounds=[(0, 1)] * len(equal), constraints=add_up, options={"eps": 1e-5}

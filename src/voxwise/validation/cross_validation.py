@@ -10,7 +10,7 @@ from voxwise.core.crops import Inputs
 from voxwise.core.progress import track
 from voxwise.experts.blend import Blend
 from voxwise.experts.contract import Expert, Learner
-from voxwise.tasks.classification import Classification
+from voxwise.tasks.task import Task
 from voxwise.validation.blending import fit_blend
 from voxwise.validation.splits import Splits
 
@@ -30,7 +30,7 @@ class Validated:
 
 
 def cross_validate(
-    learners: Mapping[str, Learner], inputs: Inputs, targets: np.ndarray, splits: Splits, task: Classification
+    learners: Mapping[str, Learner], inputs: Inputs, targets: np.ndarray, splits: Splits, task: Task
 ) -> Validated:
     experts: dict[str, list[Expert]] = {name: [] for name in learners}
     outputs = {}
@@ -65,7 +65,7 @@ def held_out_outputs(
     return outputs
 
 
-def cross_fit(outputs: Mapping[str, np.ndarray], targets: np.ndarray, splits: Splits, task: Classification) -> Scored:
+def cross_fit(outputs: Mapping[str, np.ndarray], targets: np.ndarray, splits: Splits, task: Task) -> Scored:
     """A fold's cases are scored by a blend and a calibration that were fitted on the other folds.
 
     The model's own are fitted on all folds or, without folds, on the val rows. They score the test rows.

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from voxwise.core.cohort import Case
-from voxwise.core.errors import InputError, some
+from voxwise.core.errors import InputError
 from voxwise.core.labels import natural
+from voxwise.tasks.task import Task
 
 DEFAULT_FOLDS = 5
 
@@ -30,7 +31,8 @@ class Splits:
         return np.flatnonzero((self.split == "cv") & (self.fold != model)), np.flatnonzero(self.fold == model)
 
 
-def make_splits(cases: Sequence[Case], classes: Sequence[str], folds: int | None, seed: int) -> Splits:
+def make_splits(cases: Sequence[Case], task: Task, folds: int | None, seed: int) -> Splits:
+    targets = task.targets([case.label for case in cases])
     split = np.array([case.split or "train" for case in cases], dtype="U5")
     training = [case for case in cases if case.split in ("", "train")]
     given = sorted({case.fold for case in training} - {""}, key=natural)
@@ -46,34 +48,30 @@ def make_splits(cases: Sequence[Case], classes: Sequence[str], folds: int | None
     fold = np.full(len(cases), -1)
     if count > 1:
         fold[split == "train"] = (
-            [given.index(case.fold) for case in training] if given else _deal(training, count, seed)
+            [given.index(case.fold) for case in training] if given else _deal(training, task, count, seed)
         )
         split[split == "train"] = "cv"
-    val_parts = _parts(cases, np.flatnonzero(split == "val"), seed) if count == 1 else ()
+    val_parts = _parts(cases, task, np.flatnonzero(split == "val"), seed) if count == 1 else ()
     splits = Splits(split, fold, tuple(given or map(str, range(count))), val_parts)
     for model in range(count):
-        if absent := set(classes) - {cases[row].label for row in splits.rows(model)[0]}:
-            raise InputError(
-                f"{f'Fold {splits.names[model]}' if count > 1 else 'The model'} would train on no case of "
-                f"{some(sorted(absent))}. A class needs training patients in two folds; "
-                "merge or leave out rare classes with --classes."
-            )
+        if lack := task.lacking(targets[splits.rows(model)[0]]):
+            raise InputError(f"{f'Fold {splits.names[model]}' if count > 1 else 'The model'} would train on {lack}")
     return splits
 
 
-def _parts(cases: Sequence[Case], rows: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
-    dealt = np.array(_deal([cases[row] for row in rows], DEFAULT_FOLDS, seed))
+def _parts(cases: Sequence[Case], task: Task, rows: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+    dealt = np.array(_deal([cases[row] for row in rows], task, DEFAULT_FOLDS, seed))
     return tuple(rows[dealt == part] for part in np.unique(dealt))
 
 
-def _deal(cases: Sequence[Case], count: int, seed: int) -> list[int]:
-    """Deals patients to folds, rarest class first, each to the fold that has least of their classes.
+def _deal(cases: Sequence[Case], task: Task, count: int, seed: int) -> list[int]:
+    """Deals patients to folds, rarest stratum first, each to the fold that has least of their strata.
 
     Unlike scikit-learn's StratifiedGroupKFold, this leaves no fold empty, and ignores the order of rows.
     """
     labels: dict[str, Counter[str]] = defaultdict(Counter)
-    for case in cases:
-        labels[case.patient][case.label] += 1
+    for case, stratum in zip(cases, task.strata([case.label for case in cases]), strict=True):
+        labels[case.patient][stratum] += 1
     patients_with = Counter(label for own in labels.values() for label in own)
     rarest = {name: min(own, key=lambda label: (patients_with[label], label)) for name, own in labels.items()}
     order = np.random.default_rng(seed).permutation(sorted(labels)).tolist()

@@ -13,18 +13,18 @@ from voxwise.api.predict import Model, load
 from voxwise.core.cohort import Case
 from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.files import file_names
-from voxwise.core.labels import label_key
+from voxwise.core.progress import say
 from voxwise.core.recipe import Columns
 from voxwise.core.windows import ct_window
 from voxwise.data.prepare import Prepared
 from voxwise.explanations.case import explain_case
 from voxwise.explanations.methods import DEFAULT_METHOD, METHODS, Method
-from voxwise.explanations.phases import apsm_weights, probabilities_without_each_phase
+from voxwise.explanations.phases import apsm_weights, outputs_without_each_phase
 from voxwise.identity.overlap import NO_FOLD
 from voxwise.io.text import write_csv
 
 _TABLE, _REASONS, _PICTURE = "explanations.csv", "reasons.csv", "heat-map.png"
-_REASON_COLUMNS = ["case", "expert", "feature", "value", "log_odds", "words"]
+_REASON_COLUMNS = ["case", "expert", "feature", "value", "effect", "words"]
 
 
 def explain(
@@ -42,10 +42,10 @@ def explain(
 ) -> pd.DataFrame:
     """Writes `<case>/<phase>.nii.gz`, `<case>/heat-map.png`, `reasons.csv` and `explanations.csv`, which it returns.
 
-    All evidence is for the predicted class, or for the class `target`. A training case is explained by the fold that
-    held it out. Heat maps are the network's, so a model without one gets the rest. `method` is `integrated-gradients`
-    or `grad-cam`. `window` shows CT by a preset such as `lung`, or by a level and a width. `against` is a second run,
-    whose maps for the same class are set beside these.
+    All evidence is for the model's answer, or for `target`: a class or, in other tasks, `higher` or `lower`. A
+    training case is explained by the fold that held it out. Heat maps are the network's, so a model without one gets
+    the rest. `method` is `integrated-gradients` or `grad-cam`. `window` shows CT by a preset such as `lung`, or by a
+    level and a width. `against` is a second run, whose maps for the same question are set beside these.
     """
     if method.lower() not in METHODS:
         raise InputError(f"There is no method '{method}'. The methods are {some(METHODS)}.")
@@ -74,6 +74,8 @@ def explain(
                 other = _explain(rival, *pair, options, own.row["explained"], chosen)
                 write_maps(folder / "against", other)
         write_picture(folder / _PICTURE, own, other, grey, anatomical=not cohort.arrays)
+        if data is None:
+            say(_in_words(own))
         rows.append({"row": case.row, "case": case.name, **own.row, "error": ""})
         reasons += [{"case": case.name} | asdict(reason) for reason in own.explanation.reasons]
     if data is None and failed:
@@ -85,9 +87,23 @@ def explain(
     return table
 
 
+def _in_words(item: Explained) -> str:
+    task, explanation = item.model.ensemble.task, item.explanation
+    evidence = task.evidence_in_words(explanation.question.explained, explanation.question.rival)
+    shares = ", ".join(f"{name} {share:+.0%}" for name, share in explanation.shares.items())
+    lines = [
+        f"Predicted: {task.answer_in_words(explanation.answer)}.",
+        f"Shares of the evidence for {evidence}: {shares}.",
+    ]
+    lines += [f"  {'for' if own.effect > 0 else 'against':8}{own.words}" for own in explanation.reasons]
+    return "\n".join(lines)
+
+
 def _check_classes(model: Model, rival: Model | None, target: str | None) -> None:
-    if target is not None and label_key(target) not in map(label_key, model.classes):
-        raise InputError(f"{target} is not a class. The classes are {some(model.classes)}.")
+    task, calibration = model.ensemble.task, model.ensemble.card.blend.calibration
+    task.question(np.zeros(task.outputs), calibration, target)  # refuses a target that the model lacks
+    if rival and type(rival.ensemble.task) is not type(task):
+        raise InputError(f"{rival.path} has another task, so its maps cannot be compared.")
     if rival and set(rival.classes) != set(model.classes):
         raise InputError(f"{rival.path} has other classes ({some(rival.classes)}), so its maps cannot be compared.")
     if rival and not (model.ensemble.networks() and rival.ensemble.networks()):
@@ -99,23 +115,22 @@ def _explain(
 ) -> Explained:
     ensemble, card, (inputs, (doubts,)) = model.ensemble, model.ensemble.card, model.inputs([(case, prepared)], options)
     fold = min(ensemble.scans.folds_of([prepared.identity])[0] - {NO_FOLD}, default=None)
-    probabilities = probabilities_without_each_phase(ensemble, inputs, fold)
-    predicted = int(card.blend.calibration.decide(probabilities[:1])[0])
-    index = predicted if target is None else list(map(label_key, model.classes)).index(label_key(target))
-    explanation = explain_case(ensemble, inputs, fold, probabilities[0], index, method)
-    row: dict[str, Any] = {
-        "predicted": model.classes[predicted],
-        "explained": model.classes[index],
-        "rather_than": model.classes[explanation.rival],
+    explanation = explain_case(ensemble, inputs, fold, target, method)
+    question = explanation.question
+    row: dict[str, Any] = explanation.answer | {
+        "explained": question.explained,
+        "rather_than": question.rival,
         "by": "all folds" if fold is None else f"fold {card.fold_names[fold] if card.fold_names else fold}",
     }
-    row |= {f"p_{name}": value for name, value in zip(model.classes, probabilities[0], strict=True)}
     for name, share in explanation.shares.items():
-        row |= {f"share_{name}": share, f"log_odds_{name}": explanation.log_odds[name]}
+        row |= {f"share_{name}": share, f"effect_{name}": explanation.effects[name]}
     weights = apsm_weights(ensemble, inputs, fold)
-    for at, phase in enumerate(model.phases if len(model.phases) > 1 else ()):
-        row[f"change_without_{phase}"] = probabilities[1 + at, index] - probabilities[0, index]
-        row |= {} if weights is None else {f"weight_{phase}": weights[at]}
+    if len(model.phases) > 1:
+        numbers = card.blend.calibration.numbers(outputs_without_each_phase(ensemble, inputs, fold))
+        whole, *without = ensemble.task.tracked(numbers, question.explained)
+        for at, phase in enumerate(model.phases):
+            row[f"change_without_{phase}"] = without[at] - whole
+            row |= {} if weights is None else {f"weight_{phase}": weights[at]}
     for column, sign in (("reasons_for", 1), ("reasons_against", -1)):
-        row[column] = "; ".join(own.words for own in explanation.reasons if np.sign(own.log_odds) == sign)
+        row[column] = "; ".join(own.words for own in explanation.reasons if np.sign(own.effect) == sign)
     return Explained(model, case, prepared, method, explanation, row | {"unusual": doubts})

@@ -9,9 +9,9 @@ import numpy as np
 
 from voxwise.api.predict import Model
 from voxwise.core.cohort import Case, Source
+from voxwise.core.errors import number
 from voxwise.core.files import file_name
 from voxwise.core.grid import Grid
-from voxwise.core.labels import label_key
 from voxwise.core.plan import InputPlan
 from voxwise.core.sampling import paint
 from voxwise.core.scan import Scan
@@ -26,7 +26,6 @@ from voxwise.explanations.case import Explanation
 from voxwise.explanations.methods import Method
 from voxwise.io.nifti import write_nifti
 from voxwise.io.scans import open_scan
-from voxwise.radiomics.wording import number
 from voxwise.reporting.case_figure import Triptych, write_case_figure
 
 
@@ -87,9 +86,11 @@ def write_picture(
     # The shifts between phases are known already.
     placed = place(own.case, Files(Cache(None)), plan.model_copy(update={"align": False}))
     triptychs = [triptych for phase, scan in placed.items() for triptych in _triptychs(phase, scan, own, other, window)]
-    truth = {label_key(name): f"True class: {name}. " for name in own.model.classes}.get(label_key(own.case.label), "")
-    title = f"{truth}Predicted: {row['predicted']}, with a probability of {row['p_' + row['predicted']]:.2f}."
-    legend = f"The network's evidence for {row['explained']} rather than {row['rather_than']} ({own.method.title})"
+    task = own.model.ensemble.task
+    truth = f"True: {task.label_in_words(own.case.label)}. " if own.case.label else ""
+    title = f"{truth}Predicted: {task.answer_in_words(row)}."
+    evidence = task.evidence_in_words(row["explained"], row["rather_than"])
+    legend = f"The network's evidence for {evidence} ({own.method.title})"
     write_case_figure(path, title, triptychs, legend if own.explanation.evidence else "", anatomical)
 
 
@@ -113,7 +114,13 @@ def _triptychs(
         f"{name} ({shown})", planes.voxels, planes.outlines, placed.scan.grid.spacing, window, modality == "pet"
     )
     change = own.row.get(f"change_without_{phase}", np.nan)
-    yield plain if np.isnan(change) else replace(plain, caption=f"{plain.caption}; without it, p {change:+.2f}")
+    yield (
+        plain
+        if np.isnan(change)
+        else replace(
+            plain, caption=f"{plain.caption}; without it, {own.model.ensemble.task.words.answer} {change:+.2f}"
+        )
+    )
     for item in filter(None, (own, other)):
         for branch, heat in item.heat(phase).items():
             parts = [

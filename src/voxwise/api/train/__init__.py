@@ -105,7 +105,7 @@ def _train_networks(job: Job, folds: Sequence[int], device: torch.device, unfini
     learner = NetworkLearner(
         job.plan.networks,
         job.plan.inputs,
-        job.task.outputs,
+        job.task,
         [held_out for _, held_out in rows],
         lambda fold, repeat: Checkpoint(unfinished.checkpoint(fold, repeat)),
         device,

@@ -17,6 +17,7 @@ from voxwise.core.crops import Inputs
 from voxwise.core.files import write_text
 from voxwise.data.baseline_features import baseline_features
 from voxwise.datasets.submissions import write_medmnist_results
+from voxwise.experts.baseline import Baseline
 from voxwise.experts.contract import CLINICAL, ENCODER, MEASUREMENTS, NETWORK, Learner
 from voxwise.experts.encoder import Encoder
 from voxwise.experts.model import Card, Ensemble, inputs_of
@@ -30,7 +31,6 @@ from voxwise.io.run import Run, staged
 from voxwise.nets import catalogue
 from voxwise.nets.device import describe_hardware
 from voxwise.reporting import methods
-from voxwise.statistics.baseline import Baseline
 from voxwise.training.pretrained import Pretrained
 from voxwise.validation.cross_validation import Scored, cross_fit, cross_validate, held_out_outputs
 
@@ -50,7 +50,7 @@ def finish(job: Job, networks: NetworkLearner, out: Path, started: float) -> Non
     baseline, baseline_scored = _baseline(job)
     card = Card(
         voxwise=version("voxwise"),
-        classes=job.task.classes,
+        task=job.task,  # type: ignore[arg-type]
         inputs=plan.inputs,
         clinical=job.clinical.coding,
         folds=plan.folds,
@@ -87,7 +87,7 @@ def _learners(job: Job, networks: NetworkLearner) -> dict[str, Learner]:
     plan = job.plan
     tables = {MEASUREMENTS: plan.inputs.radiomics, CLINICAL: plan.clinical, ENCODER: plan.encoder}
     learners: dict[str, Learner] = {NETWORK: networks} if plan.networks else {}
-    return learners | {name: TableLearner(name, job.task.outputs, plan.seed) for name, used in tables.items() if used}
+    return learners | {name: TableLearner(name, job.task, plan.seed) for name, used in tables.items() if used}
 
 
 def _write(job: Job, model: Ensemble, inputs: Inputs, scores: Scores, record: dict[str, Any], out: Path) -> None:
@@ -95,8 +95,8 @@ def _write(job: Job, model: Ensemble, inputs: Inputs, scores: Scores, record: di
     cohort = cohort_table(checked).assign(split=splits.split, fold=np.append(splits.names, "")[splits.fold])
     text = (
         methods.preparation(plan.inputs, checked.aligned),
-        methods.experts(plan, record, measurements=checked.measurements.shape[1]),
-        methods.validation(plan, set(splits.split), blended=len(model.experts) > 1),
+        methods.experts(plan, job.task, record, measurements=checked.measurements.shape[1]),
+        methods.validation(plan, job.task, set(splits.split), blended=len(model.experts) > 1),
     )
     with staged(out) as folder:
         save_model(model, folder / "model")
@@ -113,12 +113,14 @@ def _baseline(job: Job) -> tuple[Baseline, Scored]:
     features = baseline_features(job.checked, region)
 
     def fitted(rows: np.ndarray) -> Baseline:
-        return Baseline.fit(region, features[rows], targets[rows])
+        return Baseline.fit(region, features[rows], job.task.response(targets, rows).take(rows))
 
     outputs = held_out_outputs(
         splits, job.task.outputs, lambda fold: lambda rows: fitted(splits.rows(fold)[0]).logits(features[rows])
     )
-    return fitted(np.isin(splits.split, ["train", "cv"])), cross_fit({"baseline": outputs}, targets, splits, job.task)
+    return fitted(np.flatnonzero(np.isin(splits.split, ["train", "cv"]))), cross_fit(
+        {"baseline": outputs}, targets, splits, job.task
+    )
 
 
 def _learned_scans(job: Job) -> LearnedScans:

@@ -6,18 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 
 from voxwise.api import clinical
-from voxwise.api.cohorts import open_cohort, read_for_training
+from voxwise.api.cohorts import open_cohort, read_for_training, settle_task
 from voxwise.api.learned import learned_by
 from voxwise.api.outputs import reading, refuse_inputs
 from voxwise.api.results import announce_exclusions
 from voxwise.core.errors import InputError, some
 from voxwise.core.plan import Plan
 from voxwise.core.progress import say
-from voxwise.core.recipe import Architecture, Decision, Recipe
+from voxwise.core.recipe import Architecture, Recipe
 from voxwise.data.audit import Audit, require_readable
 from voxwise.data.confounds import Caution, warnings_about
 from voxwise.experts.model import Ensemble
@@ -26,7 +25,7 @@ from voxwise.experts.storage import checksum_of, load_model
 from voxwise.io.run import own_files
 from voxwise.planning.run import encoder_source, plan_architecture, resolve
 from voxwise.reporting import methods
-from voxwise.tasks.classification import Classification
+from voxwise.tasks.task import Task
 from voxwise.training import distributed
 from voxwise.training.network import FoldNetwork
 from voxwise.training.pretrained import Pretrained
@@ -40,7 +39,7 @@ class Job:
     plan: Plan
     checked: Audit
     clinical: clinical.Clinical
-    task: Classification
+    task: Task
     splits: Splits
     warnings: list[Caution]
     encoder: FrozenEncoder | None
@@ -50,7 +49,7 @@ class Job:
 
     @property
     def targets(self) -> np.ndarray:
-        return self.task.targets(self.checked.cases)
+        return self.task.targets(self.checked.labels)
 
     def settings(self) -> dict[str, Any]:
         """With `case_digests`, all that the trained weights depend on."""
@@ -82,16 +81,15 @@ def prepare(
         encoder = FrozenEncoder.pretrained(encoder_source(request)) if encoder_source(request) else None
 
     checked = read_for_training(cohort, request, cache)
-    require_readable(cohort.name, checked.problems, checked.cases, request.skip_invalid, fewest_classes=2)
-    checked.require_classes(all_named=bool(request.classes))
-    task = Classification.of(checked.classes, request.part(Decision))
-    splits = make_splits(checked.cases, task.classes, request.folds, request.split_seed)
+    require_readable(cohort.name, checked.problems, checked.cases, request.skip_invalid, fewest_labels=2)
+    task = settle_task(checked, request)
+    splits = make_splits(checked.cases, task, request.folds, request.split_seed)
     _check_tuning(request, checked, splits)
     training_rows = [splits.rows(fold)[0] for fold in range(len(splits.names))]
-    plan = resolve(request, checked, training_rows, task.decision, architecture, distributed.size())
-    columns = clinical.for_training(checked.cases, request)
-    warnings = [*warnings_about(checked), *columns.cautions]
-    _announce(request, plan, checked, splits, warnings)
+    plan = resolve(request, checked, training_rows, task, architecture, distributed.size())
+    columns = clinical.for_training(checked.cases, request, task)
+    warnings = [*warnings_about(checked, task.groupings(checked.labels)[0]), *columns.cautions]
+    _announce(request, plan, checked, task, splits, warnings)
     start, inherited = _start(request, plan, source, checked, task)
     return Job(request, plan, checked, columns, task, splits, warnings, encoder, source, start, inherited)
 
@@ -99,7 +97,7 @@ def prepare(
 def _check_tuning(request: Recipe, checked: Audit, splits: Splits) -> None:
     tuning = {case.label for case, split in zip(checked.cases, splits.split, strict=True) if split in ("cv", "val")}
     if len(tuning) == 1:
-        raise InputError(f"The val rows have only the class {tuning.pop()}, so nothing can be tuned on them.")
+        raise InputError(f"The val rows have only the label {tuning.pop()}, so nothing can be tuned on them.")
     if request.keep == "best" and (len(splits.names) > 1 or "val" not in splits.split):
         raise InputError(
             "keep = best needs val rows and one fold: under cross-validation it would choose the epoch on the "
@@ -109,25 +107,25 @@ def _check_tuning(request: Recipe, checked: Audit, splits: Splits) -> None:
         raise InputError("An operating point is fitted on held-out cases. Use several folds, or mark val rows.")
 
 
-def _announce(request: Recipe, plan: Plan, checked: Audit, splits: Splits, warnings: list[Caution]) -> None:
+def _announce(request: Recipe, plan: Plan, checked: Audit, task: Task, splits: Splits, warnings: list[Caution]) -> None:
     announce_exclusions(checked)
-    counts = pd.Series([case.label for case in checked.cases]).value_counts()
+    facts = (f"{name}: {value}" for name, value in task.summary(checked.labels).items())
     folds = f"{len(splits.names)} folds by patient" if len(splits.names) > 1 else "the data's own split"
     cases = "synthetic cases" if checked.cohort.synthetic else "cases"
     say(
         f"{len(checked.cases)} {cases} of {len({case.patient for case in checked.cases})} patients "
-        f"({some(f'{count} {name}' for name, count in counts.items())}); {folds}."
+        f"({some(facts)}); {folds}."
     )
     for warning in warnings:
         say(f"Warning: {warning}")
-    if plan.decision.positive:
-        say(f"The positive class is {plan.decision.positive} (set with --positive).")
+    if task.announcement():
+        say(task.announcement())
     if plan.networks and request.flips is None and plan.inputs.region != "lesion":
         say(f"From the training cases: {methods.symmetry(plan.networks)} (set with --flips or --no-flips).")
 
 
 def _start(
-    request: Recipe, plan: Plan, source: Ensemble | None, checked: Audit, task: Classification
+    request: Recipe, plan: Plan, source: Ensemble | None, checked: Audit, task: Task
 ) -> tuple[Transfer | Pretrained | None, str]:
     if not plan.networks or not (source or plan.networks[0].pretrained):
         return None, ""
@@ -147,7 +145,7 @@ def _start(
         "which would inflate the scores. Start from a run on other patients.",
     )
     firsts = [source.networks(fold)[0] for fold in range(source.card.folds)]
-    transfer = Transfer(firsts, same_classes=task.classes == source.card.classes)
+    transfer = Transfer(firsts, same_target=task.same_target(source.task))
     summary = transfer.describe(untrained)
     say(f"Starting from an earlier model. {summary.capitalize()}.")
     return transfer, summary

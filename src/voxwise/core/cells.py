@@ -1,10 +1,12 @@
-"""What one typed cell may mean, before the rest of its column is known."""
+"""What a typed cell may mean, and what the rest of its column settles."""
 
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from voxwise.core.errors import InputError, some
 from voxwise.core.labels import label_key
 
 _BLANK = re.compile(
@@ -110,7 +112,11 @@ def read_quantity(cell: str) -> Quantity | None:
         if math.isfinite(value):
             readings[mark] = value
     unit = (found["unit"] or "").removesuffix(".")
-    return Quantity(readings, _UNITS.get(unit, unit)) if readings else None
+    return Quantity(readings, unit_name(unit)) if readings else None
+
+
+def unit_name(unit: str) -> str:
+    return _UNITS.get(unit, unit)
 
 
 def read_stage(cell: str) -> Stage | None:
@@ -123,3 +129,32 @@ def read_stage(cell: str) -> Stage | None:
     numeral = _NUMERALS[found["numeral"]] if found["numeral"] in _NUMERALS else int(found["numeral"])
     letter = " abcd".index(found["letter"] or " ")
     return Stage(found["scale"] or "", numeral + letter / 10 + int(found["part"] or 0) / 100)
+
+
+def decimal_mark(quantities: dict[str, Quantity]) -> str:
+    """The mark that the plain cells show, if any. Refuses cells like 1,234 that those leave in doubt."""
+    doubtful = {cell: quantity for cell, quantity in quantities.items() if quantity.ambiguous}
+    plain = [quantity for quantity in quantities.values() if not quantity.ambiguous]
+    marks = {mark for quantity in plain if len(quantity.readings) == 1 for mark in quantity.readings}
+    shown = next(iter(marks)) if len(marks) == 1 else ""
+    values = [quantity.value("") for quantity in plain]
+
+    def settled(cell: str, quantity: Quantity) -> bool:
+        decimals, thousands = sorted(quantity.readings.values(), key=abs)
+        if not shown:
+            # A point marks decimals, unless whole numbers in the hundreds suggest that 1.234 comes after 987.
+            return "," not in cell and not any(abs(value) >= 100 and value.is_integer() for value in values)
+        # Among 0.9 and 1.4, the cell 1,234 was more likely typed by someone else than a thousand times as large.
+        low, high = min(values), max(values)
+        return quantity.value(shown) == decimals or abs(thousands) <= 10 * max(abs(low), abs(high))
+
+    if unsettled := [cell for cell, quantity in doubtful.items() if not settled(cell, quantity)]:
+        raise InputError(
+            f"has {quoted(unsettled, 3)}, whose separator may mark decimals or thousands. "
+            "Write its numbers with a decimal point and no thousands separator, as 1234 or 1.2340."
+        )
+    return shown
+
+
+def quoted(cells: Iterable[str], most: int = 6) -> str:
+    return some((f"'{cell[:40]}'" for cell in dict.fromkeys(cells)), most)
