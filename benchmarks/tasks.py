@@ -66,7 +66,13 @@ def rows(folder):
         experts = ", ".join(f"{expert} {own['cv'][main]['value']:.3f}" for expert, own in alone.items())
         shuffled = (Run(folder / f"{name}-shuffled-{seed}").metrics["cv"][main]["value"] for seed in range(SHUFFLES))
         baseline = f"{task.value(Predictions.of(run.baseline)):.3f}"
-        yield title, with_interval(run.metrics["cv"][main]), experts, baseline, ", ".join(map("{:.3f}".format, shuffled))
+        yield (
+            title,
+            with_interval(run.metrics["cv"][main]),
+            experts,
+            baseline,
+            ", ".join(map("{:.3f}".format, shuffled)),
+        )
 
 
 def remarks(folder):

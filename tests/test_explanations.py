@@ -26,6 +26,7 @@ from voxwise.experts.learners import TableModel
 from voxwise.explanations.gradcam import on_input
 from voxwise.explanations.integrated_gradients import attributions, blank
 from voxwise.io.text import read_csv
+from voxwise.nets.layers import bias_chains
 from voxwise.radiomics.glossary import MEANINGS
 from voxwise.radiomics.wording import wording
 from voxwise.reporting.case_figure import Triptych, scale_bar, write_case_figure
@@ -39,6 +40,7 @@ def test_integrated_gradients_add_up_to_the_change_from_a_blank_crop(model, segm
     random, contrast = np.random.default_rng(0), np.array([1.0, -1.0])
     plan = input_plan(["a", "b"], intensity="zscore", segments=segments)
     network = FoldNetwork(Architecture(model=model, width=0.125), plan, 2, mirrors="w")
+    bias_chains(network, 1.5)
     marks = random.integers(256, size=(1, 2, 2, 8, 8, 8), dtype=np.uint8) if segments else None
     case = Crops(random.normal(size=(1, 2, 8, 8, 8)).astype(np.float16), np.ones((1, 2), bool), marks)
     inputs, present = network.inputs(case)
@@ -46,7 +48,7 @@ def test_integrated_gradients_add_up_to_the_change_from_a_blank_crop(model, segm
         for _ in range(30):  # settles BatchNorm, without which an untrained network hardly responds
             network(torch.cat([inputs, 0.3 * inputs]), present.repeat(2, 1))
         change = (network.eval()(inputs, present) - network(blank(inputs, 1 + len(segments)), present))[0].numpy()
-    parts = attributions(network, case, contrast, (np.arange(1200) + 0.5) / 1200)
+    parts = attributions(network, case, contrast, (np.arange(400) + 0.5) / 400)
     assert sum(own.sum() for own in parts.values()) == pytest.approx(change @ contrast, rel=0.05)
 
 

@@ -32,7 +32,11 @@ def blocks(page):
 def liver(name, seed, patients=4):
     Path(folder := f"scans-{seed}").mkdir()
     table = write_cohort(Path(folder).resolve(), patients, seed, ("arterial", "venous"))
-    return edited(table, Path(name), lambda rows: rows.replace({"label": {"bright": "HCC", "dark": "cyst"}}))
+    order = range(1, patients + 1)
+    more = {"grade": [1, 1, 2, 2][:patients], "EF (%)": order, "days": order, "died": 1, "age": order, "stage": "II"}
+    return edited(
+        table, Path(name), lambda rows: rows.replace({"label": {"bright": "HCC", "dark": "cyst"}}).assign(**more)
+    )
 
 
 def nodules():

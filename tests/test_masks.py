@@ -213,7 +213,7 @@ def test_slicer_segments_are_listed_by_name(scan, tmp_path):
     assert lesion_of(scan, mask, "mass, left").segments == {}
     lesion = lesion_of(scan, mask, "Liver, Mass, left,Absent")
     assert_at(lesion.mask, *measured(BLOCK | (distance() < 9), AFFINE))
-    assert_at(lesion.segments["Mass, left"], *measured(BLOCK, AFFINE))
+    assert_at(lesion.segments["mass, left"], *measured(BLOCK, AFFINE))
     assert_at(lesion.segments["Liver"], *measured(distance() < 9, AFFINE))
 
 

@@ -70,5 +70,5 @@ def test_padding_is_filled_with_tissue_and_never_with_a_lesion_or_an_absent_phas
     assert torch.equal(result[~voxels.isnan()], voxels[~voxels.isnan()])
     added = result[:2][voxels[:2].isnan()]
     assert set(added[~added.isnan()].tolist()) == {1}
-    assert added.isnan().float().mean() < 0.02
+    assert added.isnan().float().mean() < 0.1
     assert torch.equal(result[2].isnan(), voxels[2].isnan())

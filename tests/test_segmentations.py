@@ -94,8 +94,8 @@ def test_a_seg_lies_on_its_scans_slices(tmp_path, affine, kind):
     for image, mask in [(tmp_path, tmp_path), (converted, seg)]:
         assert_at(lesion_of(image, mask, "mass").mask, *measured(BLOCK, affine))
         lesion = lesion_of(image, mask, "all")
-        assert list(lesion.segments) == ["Mass", "Node"]
-        assert_at(lesion.segments["Node"], *measured(LABELS == 2, affine))
+        assert list(lesion.segments) == ["mass", "node"]
+        assert_at(lesion.segments["node"], *measured(LABELS == 2, affine))
 
 
 def test_a_fractional_seg_is_cut_at_a_half_and_may_be_compressed(tmp_path):
@@ -155,7 +155,7 @@ def test_overlapping_segments_with_one_name_are_told_apart_by_number(tmp_path):
     assert_at(lesion_of(series, seg, 2).mask, *measured(wider, AFFINE))
     lesion = lesion_of(series, seg, "1,2")
     assert_at(lesion.mask, *measured(BLOCK | wider, AFFINE))
-    assert_at(lesion.segments["Mass (1)"], *measured(BLOCK, AFFINE))
+    assert_at(lesion.segments["mass (1)"], *measured(BLOCK, AFFINE))
 
 
 @GEOMETRIES

@@ -91,7 +91,9 @@ def test_intervals_cover_the_truth_when_lesions_cluster_in_patients():
     for _ in range(trials):
         labels = random.integers(2, size=80)[patients]
         noise = 0.8 * random.normal(size=(2, 80))[:, patients] + 0.6 * random.normal(size=(2, 240))
-        first, second = (bootstrap(binary(labels, labels - 0.5 + own, patients), count=400) for own in noise)
+        first, second = (
+            bootstrap(binary(labels, labels - 0.5 + own, patients), weighted_metrics, 400) for own in noise
+        )
         for name, value in truth.items():
             low, high = np.percentile(first[name][1], [2.5, 97.5])
             covered[name] += low <= value <= high
@@ -199,7 +201,9 @@ def test_operating_points_at_nine_to_one(rule, sensitivity):
 def test_the_baseline_is_scikit_learns_logistic_regression(classes):
     labels = np.arange(60) % classes
     features = np.random.default_rng(0).normal(labels[:, None], size=(60, 2)) * [1, 300] + 50
-    expected = make_pipeline(StandardScaler(), LogisticRegression()).fit(features, labels).predict_proba(features)
+    expected = (
+        make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8)).fit(features, labels).predict_proba(features)
+    )
     assert np.allclose(
         special.softmax(Baseline.fit("none", features, Categorical.of(labels, classes)).logits(features), axis=1),
         expected,

@@ -58,15 +58,15 @@ def cache_for(cohort: Cohort, cache: str | Path | None) -> Cache:
     return Cache(None if cohort.arrays else cache_folder(cache))
 
 
-def planned(cohort: Cohort, request: Preparation, cache: Cache) -> tuple[Survey, InputPlan]:
+def planned(cohort: Cohort, request: Preparation, cache: Cache, small: bool = False) -> tuple[Survey, InputPlan]:
     surveyed = with_samples(survey(cohort, cache), cache, find_foreground=request.region is None)
-    return surveyed, plan_inputs(request, surveyed)
+    return surveyed, plan_inputs(request, surveyed, small)
 
 
-def read_for_training(cohort: Cohort, request: Recipe, cache: str | Path | None) -> Audit:
+def read_for_training(cohort: Cohort, request: Recipe, cache: str | Path | None, small: bool = False) -> Audit:
     """The one reading that `check` shows and `train` learns from."""
     kept = cache_for(cohort, cache)
-    surveyed, plan = planned(cohort, request, kept)
+    surveyed, plan = planned(cohort, request, kept, small)
     if surveyed.cases:
         say(describe(plan))
     return audit(surveyed, plan, kept, cache_folder(cache), request.distinct_patients)

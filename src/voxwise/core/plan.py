@@ -75,6 +75,7 @@ class NetworkPlan(Schedule, Augmentation, Architecture):
     batch: Size
     optimizer: Literal["muon", "adamw", "adam"]
     learning_rate: Length
+    mixup: Amount
 
     @property
     def pretraining_epochs(self) -> int:

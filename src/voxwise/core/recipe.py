@@ -176,7 +176,7 @@ class Architecture(Settings):
     model: str = "auto"
     """A name from `voxwise models`, or none for no network. snn-NAME shares that backbone across phases."""
     width: Annotated[float, Field(gt=0, le=8)] = 1.0
-    """A factor on every layer's channels. 0.25 suits a CPU."""
+    """A factor on every layer's channels. On a CPU, training narrows the papers' networks unless this is given."""
     fusion: Literal["channels", "siamese", "separate"] | None = None
     """Phases as channels, through one shared backbone, or through one backbone each."""
     merge: Literal["apsm", "concat", "recurrent"] | None = None
@@ -249,6 +249,8 @@ class Schedule(Settings):
     """muon orthogonalises the kernels' updates; adam adds the weight decay to the gradient. Default: the model's."""
     learning_rate: Length | None = None
     """The peak learning rate."""
+    chain_bias: Amount = 1.5
+    """The starting bias of BatchNorm in SDR-Former's layers that no shortcut passes. The paper's is 0."""
     weight_decay: Amount = 0.05
     """Applies to kernels and matrices."""
     decay: Literal["cosine", "steps", "constant"] = "cosine"
@@ -257,8 +259,8 @@ class Schedule(Settings):
     """The share of training over which the learning rate rises."""
     balance: Annotated[float, Field(ge=0, le=1)] = 0.5
     """Draw rare classes more often: 0 not at all, 1 as often as the others. Probabilities keep the true shares."""
-    mixup: Amount = 0.3
-    """Blend pairs of cases and their labels, in shares drawn from Beta(mixup, mixup). 0 turns it off."""
+    mixup: Amount | None = None
+    """Blend pairs of cases and their labels, in shares from Beta(mixup, mixup); 0 for none. Default: the model's."""
     label_smoothing: Share = 0.0
     """The share of each target that is spread over all classes."""
     gradient_clip: Amount = 1.0

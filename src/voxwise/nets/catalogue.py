@@ -44,7 +44,10 @@ class Entry:
     neck: type[Neck] = Neck
     learning_rate: float = 1e-3
     optimizer: str = "adamw"
+    mixup: float = 0.3
     length: float = 1.0  # a factor on the planned epochs
+    cpu_width: float | None = None  # for a network that is too slow on a CPU as it was published
+    trained_fusion: str | None = None  # where training does better with another than `fusion`
 
 
 _DR_FORMER = {
@@ -55,15 +58,15 @@ _DR_FORMER = {
 }
 _CD_BLOCK = {"attention": ("cam", "self"), "feed_forward": ("idfn", "ffn")}
 _RESNET = _CD_BLOCK | {"attention": ("none", "cam", "self"), "convolution": ("3d", "2.5d", "acs")}
+_MUON: dict[str, Any] = {"optimizer": "muon", "learning_rate": 2e-3}
+_DR_TRAINING: dict[str, Any] = _MUON | {"mixup": 0, "length": 1.5, "cpu_width": 0.25}
 
 CATALOGUE = {
-    DEFAULT: Entry(
-        resnet.compact, "voxwise's own; `auto`", fusion="siamese", neck=PeakNeck, learning_rate=2e-3, optimizer="muon"
-    ),
-    "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck),
-    "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER),
+    DEFAULT: Entry(resnet.compact, "voxwise's own; `auto`", fusion="siamese", neck=PeakNeck, **_MUON),
+    "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck, **_DR_TRAINING),
+    "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, **_DR_TRAINING),
     "cdtransformer": Entry(
-        cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, learning_rate=2e-3, optimizer="muon", length=0.6
+        cdtransformer, "Zhu, Fu and Li 2024", _CD_BLOCK, **_MUON, length=0.6, cpu_width=0.5, trained_fusion="siamese"
     ),
     "resnet8": Entry(resnet.resnet8, "He et al. 2016", fusion="siamese", neck=PeakNeck, learning_rate=2e-3),
     "resnet18": Entry(resnet.resnet18, "He et al. 2016", _RESNET),

@@ -86,6 +86,21 @@ class CBR(nn.Sequential):
         super().__init__(Conv(inputs, outputs, kernel, stride), nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
 
 
+class Chain(nn.Sequential):
+    """Layers that no shortcut passes."""
+
+
+def bias_chains(network: nn.Module, bias: float) -> None:
+    """Starts each chain's ReLUs mostly open.
+
+    Half-closed ReLUs after BatchNorm scramble a signal a little more at every layer, until the gradients of two like
+    cases are unrelated (Balduzzi et al., 2017). A short training never recovers from that.
+    """
+    for chain in (module for module in network.modules() if isinstance(module, Chain)):
+        for norm in (module for module in chain.modules() if isinstance(module, nn.BatchNorm3d)):
+            nn.init.constant_(norm.get_parameter("bias"), bias)
+
+
 class ChannelNorm(nn.LayerNorm):
     """LayerNorm over each voxel's channels."""
 

@@ -11,7 +11,7 @@ from voxwise.nets.attention import GridAttention, PyramidAttention, ReductionAtt
 from voxwise.nets.backbone import Backbone, Blueprint, Pyramid
 from voxwise.nets.classifier import Features, Neck
 from voxwise.nets.convolution import Conv, DynamicConv
-from voxwise.nets.layers import CBR, MLP, ChannelGate, Pool, TransformerBlock, global_mean, resize
+from voxwise.nets.layers import CBR, MLP, Chain, ChannelGate, Pool, TransformerBlock, global_mean, resize
 
 IN_PLANE = (1, 2, 2)
 HEAD_CHANNELS = 32
@@ -68,8 +68,8 @@ class BCIM(nn.Module):
         self.c = ChannelGate(channels, channels) if gated else None
         self.v = ChannelGate(channels, channels) if gated else None
         self.down = Pool(IN_PLANE, "mean")
-        self.w_c = nn.Sequential(CBR(2 * channels, channels), CBR(channels, channels))
-        self.w_v = nn.Sequential(CBR(2 * channels, channels), CBR(channels, channels))
+        self.w_c = Chain(CBR(2 * channels, channels), CBR(channels, channels))
+        self.w_v = Chain(CBR(2 * channels, channels), CBR(channels, channels))
 
     def forward(self, f_c: Tensor, f_v: Tensor) -> tuple[Tensor, Tensor]:
         """(N, C, D, H, W), (N, C, D, H/2, W/2) -> the same shapes."""
@@ -132,10 +132,10 @@ class SDRNeck(Neck):
         width = self.channels
         strides = [IN_PLANE, (1, 1, 1)][-len(merged) :]
         self.mix = nn.ModuleList(
-            nn.Sequential(CBR(channels, width), CBR(width, width, 3, stride))
+            Chain(CBR(channels, width), CBR(width, width, 3, stride))
             for channels, stride in zip(merged, strides, strict=True)
         )
-        self.join = nn.Sequential(CBR(len(merged) * width, width), CBR(width, width))
+        self.join = Chain(CBR(len(merged) * width, width), CBR(width, width))
 
     def forward(self, maps: Features) -> Tensor:
         return global_mean(self.join(torch.cat([mix(x) for mix, x in zip(self.mix, maps, strict=True)], dim=1)))

@@ -18,17 +18,20 @@ from voxwise.planning.modalities import plan_phases
 
 _POINT_FIELD_MM = 48.0
 _WHOLE_SCAN_VOXELS = 64**3
+_SMALL_SIDES = {2: 20, 3: 16}  # by the number of phases
 _MOST_SEGMENT_CHANNELS = 8
 _UNREAD = Geometry([1, 1, 1], [1, 1, 1], 0, [])  # where no row can be opened, so that the audit can still say why
 
 
-def plan_inputs(request: Preparation, surveyed: Survey) -> InputPlan:
-    """From the training rows alone."""
+def plan_inputs(request: Preparation, surveyed: Survey, small: bool = False) -> InputPlan:
+    """From the training rows alone. With `small`, several phases of a lesion share the voxels of one small crop."""
     marked = [case for case in surveyed.training if case.regions]
     region = "foreground" if surveyed.cohort.foreground else request.region or ("lesion" if marked else "whole")
     geometry = [surveyed.geometry[case.name] for case in surveyed.training] or [_UNREAD]
     native = np.median([own.spacing for own in geometry], axis=0)
-    field, spacing = _whole_field(geometry, native) if region == "whole" else _lesion_field(geometry, native)
+    phases = len(surveyed.cohort.phases)
+    across = _SMALL_SIDES[min(phases, 3)] if small and phases > 1 else None
+    field, spacing = _whole_field(geometry, native) if region == "whole" else _lesion_field(geometry, native, across)
     if request.spacing:
         spacing = np.array(request.spacing)
     elif request.shape:
@@ -72,7 +75,9 @@ def _shared_segments(geometry: Sequence[Geometry]) -> tuple[str, ...]:
     return tuple(shared) if 2 <= len(shared) <= _MOST_SEGMENT_CHANNELS else ()
 
 
-def _lesion_field(geometry: Sequence[Geometry], native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _lesion_field(
+    geometry: Sequence[Geometry], native: np.ndarray, across: int | None
+) -> tuple[np.ndarray, np.ndarray]:
     """A cube that holds most lesions with their surroundings, in steps that one changed mask seldom moves."""
     side = _POINT_FIELD_MM
     if diameters := [own.diameter for own in geometry if own.diameter]:
@@ -80,7 +85,7 @@ def _lesion_field(geometry: Sequence[Geometry], native: np.ndarray) -> tuple[np.
         small, usual = np.percentile(diameters, [10, 75])
         whole_scan = np.percentile([max(own.extent) for own in geometry], 95) / MOST_OF_THE_INPUT
         side = 8 * min(math.ceil((1.3 * min(usual, 4 * small) + 5) / 8), max(round(whole_scan / 8), 1))
-    step = side / (32 if side <= 64 else 48)
+    step = side / (across or (32 if side <= 64 else 48))
     # Slices much thicker than that step are kept as they are; resampling them finer would add only cost.
     return np.full(3, side), np.where(native > 1.7 * step, native, max(step, native.min()))
 

@@ -59,7 +59,7 @@ def encoder_source(request: Recipe) -> str:
     return {"none": "", "dinov2": "hub"}.get(chosen, chosen)
 
 
-def plan_architecture(request: Recipe, source: Architecture | None = None) -> Architecture | None:
+def plan_architecture(request: Recipe, source: Architecture | None = None, on_cpu: bool = False) -> Architecture | None:
     """The network, if there is one. It needs no data, so a mistake is refused before any is read.
 
     `source` is that of the run given to --init.
@@ -75,6 +75,11 @@ def plan_architecture(request: Recipe, source: Architecture | None = None) -> Ar
     given = {name: value for name, value in request.given().items() if name in Architecture.model_fields}
     if source is None and request.model == "auto":
         given.setdefault("width", _AUTO_WIDTH)
+    elif source is None:
+        own = catalogue.entry(request.model)
+        given["fusion"] = request.fusion or own.trained_fusion
+        if on_cpu and own.cpu_width:
+            given.setdefault("width", own.cpu_width)
     if source is not None:
         given["model"] = catalogue.lasting_name(given.get("model", source.model))
         same = given["model"] == source.model and not request.fusion
@@ -85,6 +90,10 @@ def plan_architecture(request: Recipe, source: Architecture | None = None) -> Ar
     if source is not None:
         check_same_backbone(source, wanted)
     return wanted
+
+
+def needs_small_input(architecture: Architecture | None, on_cpu: bool) -> bool:
+    return on_cpu and architecture is not None and catalogue.entry(architecture.model).cpu_width is not None
 
 
 def _schedule(request: Recipe, model: str, folds: int, cases_per_fold: int, processes: int) -> dict[str, Any]:
@@ -107,6 +116,7 @@ def _schedule(request: Recipe, model: str, folds: int, cases_per_fold: int, proc
         "cccl_epochs": request.cccl_epochs or (max(epochs // 4, 1) if request.cccl == "pretrain" else None),
         "optimizer": request.optimizer or own.optimizer,
         "learning_rate": request.learning_rate or own.learning_rate,
+        "mixup": own.mixup if request.mixup is None else request.mixup,
         "pretrained": request.pretrained or ("hub" if from_hub else None),
     }
 

@@ -14,6 +14,7 @@ from voxwise.core.plan import InputPlan, NetworkPlan
 from voxwise.core.progress import Advance
 from voxwise.core.recipe import Architecture
 from voxwise.nets.device import place
+from voxwise.nets.layers import bias_chains
 from voxwise.tasks.response import Response
 from voxwise.training import distributed
 from voxwise.training.augment import Augmenter
@@ -69,6 +70,7 @@ def begin(
         seed = np.random.SeedSequence([plan.seed, fold.index, fold.repeat])
         torch.default_generator.manual_seed(int(seed.generate_state(1)[0]))
         fitted = FoldNetwork(plan.part(Architecture), fold.inputs, fold.response.outputs)
+        bias_chains(fitted.network, plan.chain_bias)
         pretraining = Objective(fitted.network, plan, 0, 1, kind=type(fold.response))
         contrastive = plan.cccl_weight if plan.cccl == "joint" else 0
         supervised = Objective(fitted.network, plan, 1, contrastive, fold.drawn, type(fold.response))

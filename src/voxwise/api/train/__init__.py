@@ -42,7 +42,7 @@ def train(
     """
     chosen = Recipe.read(recipe, **settings)
     with distributed.joined(choose_device(device)) as hardware:
-        job = partial(prepare, data, chosen, cache, Path(out), recipe)
+        job = partial(prepare, data, chosen, cache, Path(out), recipe, hardware.type == "cpu")
         if distributed.rank():
             _follow(job(), Path(out), fold, hardware)
         else:

@@ -23,7 +23,7 @@ from voxwise.experts.model import Ensemble
 from voxwise.experts.slices import FrozenEncoder
 from voxwise.experts.storage import checksum_of, load_model
 from voxwise.io.run import own_files
-from voxwise.planning.run import encoder_source, plan_architecture, resolve
+from voxwise.planning.run import encoder_source, needs_small_input, plan_architecture, resolve
 from voxwise.reporting import methods
 from voxwise.tasks.task import Task
 from voxwise.training import distributed
@@ -68,19 +68,19 @@ class Job:
 
 
 def prepare(
-    data: str | Path, request: Recipe, cache: str | Path | None, out: Path, recipe_file: str | Path | None
+    data: str | Path, request: Recipe, cache: str | Path | None, out: Path, recipe_file: str | Path | None, on_cpu: bool
 ) -> Job:
     cohort = open_cohort(data, request, request, cache=cache)
     refuse_inputs(own_files(out), reading(recipe_file, cohorts=[cohort], runs=[request.init]))
     source = load_model(request.init, torch.device("cpu")) if request.init else None
     if source is not None and not source.networks():
         raise InputError("The run given to --init has no network to start from.")
-    architecture = plan_architecture(request, source.networks()[0].architecture if source else None)
+    architecture = plan_architecture(request, source.networks()[0].architecture if source else None, on_cpu)
     clinical.cells_of(cohort.cases, request)  # so that a mistyped column is refused before any scan is read
     with torch.random.fork_rng([]):
         encoder = FrozenEncoder.pretrained(encoder_source(request)) if encoder_source(request) else None
 
-    checked = read_for_training(cohort, request, cache)
+    checked = read_for_training(cohort, request, cache, needs_small_input(architecture, on_cpu))
     require_readable(cohort.name, checked.problems, checked.cases, request.skip_invalid, fewest_labels=2)
     task = settle_task(checked, request)
     splits = make_splits(checked.cases, task, request.folds, request.split_seed)
