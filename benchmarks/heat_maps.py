@@ -22,8 +22,10 @@ from voxwise.core.crops import centre
 from voxwise.core.recipe import Columns
 from voxwise.explanations.integrated_gradients import blank
 from voxwise.explanations.methods import METHODS
+from voxwise.io.run import Run
 
-NEAR_MM, ERASED, RANDOM_REGIONS, TIMED_CASES = 2, 0.1, 4, 10
+NEAR_MM, ERASED, RANDOM_REGIONS, TIMED_CASES = 2, 0.1, 2, 10
+MARGINS = 0, (3 * ERASED / 4 / np.pi) ** (1 / 3)  # anywhere, and wholly inside the crop
 
 
 def randomised(networks):
@@ -39,8 +41,10 @@ def top(values):
     return (order.argsort() >= (1 - ERASED) * values.size).reshape(values.shape)
 
 
-def random_ball(shape, random):
-    return top(-np.linalg.norm(np.moveaxis(np.indices(shape), 0, 3) - random.uniform(0, shape), axis=3))
+def random_ball(shape, random, margin):
+    """Its centre stays a share `margin` of the crop away from the faces."""
+    middle = random.uniform(margin, 1 - margin, 3) * shape - 0.5
+    return top(-np.linalg.norm(np.moveaxis(np.indices(shape), 0, 3) - middle, axis=3))
 
 
 @torch.no_grad()
@@ -56,8 +60,8 @@ def falls(networks, crops, contrast, regions):
 
 
 def measured(model, table, label):
-    """By arm and case: the peak's distance from the mask, the fall without the hottest tenth, and without a ball."""
-    folds = voxwise.Run(model.path).cohort.set_index("case")["fold"].astype(int)
+    """By arm and case: the peak's distance from the mask, the fall without the hottest tenth, and without balls."""
+    folds = Run(model.path).cohort.set_index("case")["fold"].astype(int)
     contrast, random = np.where(np.array(model.classes) == label, 1.0, -1.0), np.random.default_rng(0)
     shape, found = model.ensemble.card.inputs.shape, {}
     for case, prepared in model.prepared(model.cohort(table, Columns()), []):
@@ -70,10 +74,11 @@ def measured(model, table, label):
             for method in METHODS.values()
             for weights, networks in (("trained", trained), ("random", randomised(trained)))
         }
-        balls = [random_ball(shape, random) for _ in range(RANDOM_REGIONS)]
+        balls = [random_ball(shape, random, margin) for margin in MARGINS for _ in range(RANDOM_REGIONS)]
         fallen = falls(trained, prepared.crops, contrast, [*map(top, maps.values()), *balls])
+        of_balls = fallen[len(maps) :].reshape(len(MARGINS), -1).mean(axis=1)
         for (arm, heat), fall in zip(maps.items(), fallen, strict=False):
-            found.setdefault(arm, []).append((distance.ravel()[heat.argmax()], fall, fallen[len(maps) :].mean()))
+            found.setdefault(arm, []).append((distance.ravel()[heat.argmax()], fall, *of_balls))
     return found
 
 
@@ -89,10 +94,10 @@ def main(run, table, label):
         seconds = (time.perf_counter() - started) / TIMED_CASES
         lines = []
         for arm, own in measured(model, chosen, label).items():
-            distance, hottest, ball = np.transpose(own)
-            near, ratio = (distance <= NEAR_MM).mean(), hottest.mean() / ball.mean()
-            lines.append([*arm, f"{near:.0%}", f"{hottest.mean():.2f}", f"{ball.mean():.2f}", f"{ratio:.1f}"])
-    header = ["method", "weights", "peak within 2 mm", "fall, hottest tenth", "fall, random tenth", "ratio"]
+            distance, hottest, *balls = np.transpose(own)
+            ratios = (f"{hottest.mean() / ball.mean():.1f}" for ball in balls)
+            lines.append([*arm, f"{(distance <= NEAR_MM).mean():.0%}", f"{hottest.mean():.2f}", *ratios])
+    header = ["method", "weights", "peak within 2 mm", "fall", "over a ball anywhere", "over a ball inside"]
     note = f"; {len(rows)} cases; `explain` took {seconds:.1f} s a case, with its files and picture"
     publish("heat-maps", header, lines, "explanations.md", note)
 

@@ -13,4 +13,4 @@ def input_plan(phases=("image",), shape=(8, 8, 8), modality="ct", intensity="coh
 def network_plan(**settings):
     usual = {"shape": (8, 8, 8), "crop_shape": (8, 8, 8), "spacing": (1, 1, 1), "flips": False, "turns": False}
     usual |= {"rotation": 0, "tilt": 0, "repeats": 1, "epochs": 1, "batch": 4, "optimizer": "adamw"}
-    return NetworkPlan(**usual | {"learning_rate": 1e-3, "mixup": 0.3} | settings)
+    return NetworkPlan(**usual | {"learning_rate": 1e-3, "mixup": 0.3, "outlining": 0} | settings)

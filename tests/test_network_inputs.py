@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 import torch
 from phantoms import edited, save
-from plans import input_plan
+from plans import input_plan, network_plan
 
 import voxwise
 from voxwise.core.recipe import Architecture
+from voxwise.training.augment import Augmenter
 from voxwise.training.filling import filled
 from voxwise.training.network import FoldNetwork
+from voxwise.training.objectives import mixed, outline_loss
 from voxwise.training.transfer import Transfer
 
 ALONE = {"measurements": "none", "folds": 2, "width": 0.25, "epochs": 12, "shape": (12, 12, 12)}
@@ -59,6 +61,23 @@ def test_a_network_without_segments_takes_the_voxels_kernels_from_one_with_them(
     Transfer([source], same_target=True).apply(target)
     theirs, own = (next(network.network.backbones.parameters()) for network in (source, target))
     assert torch.equal(theirs[:, :1], own)
+
+
+def test_outlines_move_with_the_voxels_and_only_their_true_place_gives_a_small_loss():
+    outlines = torch.zeros(6, 2, 12, 12, 12)
+    outlines[:, 0, 2:6, 2:6, 6:10] = outlines[:, 1, 6:10, 4:8, 2:6] = 1
+    augment = Augmenter(network_plan(crop_shape=(12, 12, 12), flips=True, turns=True, rotation=20, phase_dropout=0))
+    batch = augment(3 * outlines, torch.ones(6, 2, dtype=torch.bool), np.random.default_rng(0), outlines)
+    voxels, present, moved = mixed(batch, 0.9)
+    assert torch.allclose(voxels, 3 * moved, atol=1e-5)
+    marks = torch.nn.functional.avg_pool3d(moved, 2).logit(1e-4) + 2
+    assert 3 * outline_loss(marks, moved, present) < outline_loss(marks.flip(4), moved, present)
+
+
+def test_the_side_task_is_used_only_where_the_masks_are_hidden_from_the_network(walls, run, tmp_path):
+    assert (run.recipe.outlining, walls[1].recipe.outlining) == (10, 0)
+    with pytest.raises(voxwise.InputError, match="--outlining needs a mask in every row"):
+        voxwise.train(walls[0], tmp_path / "run", mask_value="all", outlining=1, **ALONE)
 
 
 def test_padding_is_filled_with_tissue_and_never_with_a_lesion_or_an_absent_phase():

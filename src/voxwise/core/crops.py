@@ -24,6 +24,7 @@ class Crops:
     present: np.ndarray  # (N, P) bool
     # (N, P, S, D, H, W) uint8: how much of each voxel each of the plan's segments fills, up to FULL
     segments: np.ndarray | None = None
+    outlines: np.ndarray | None = None  # (N, P, D, H, W) bool. A network may learn to predict them
     reach: np.ndarray | None = None  # (N, 3): how many voxels each lesion reaches from the centre
 
     def __len__(self) -> int:

@@ -76,6 +76,7 @@ class NetworkPlan(Schedule, Augmentation, Architecture):
     optimizer: Literal["muon", "adamw", "adam"]
     learning_rate: Length
     mixup: Amount
+    outlining: Amount
 
     @property
     def pretraining_epochs(self) -> int:

@@ -261,6 +261,8 @@ class Schedule(Settings):
     """Draw rare classes more often: 0 not at all, 1 as often as the others. Probabilities keep the true shares."""
     mixup: Amount | None = None
     """Blend pairs of cases and their labels, in shares from Beta(mixup, mixup); 0 for none. Default: the model's."""
+    outlining: Amount | None = None
+    """The weight of a side task, in which the network marks the lesion. It needs masks. Default: the model's."""
     label_smoothing: Share = 0.0
     """The share of each target that is spread over all classes."""
     gradient_clip: Amount = 1.0

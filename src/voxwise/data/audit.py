@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -89,15 +90,23 @@ def audit(
     cohort, problems = surveyed.cohort, list(surveyed.problems)
     slots = {case.name: slot for slot, case in enumerate(surveyed.cases)}
     facts, identities, present, reach, measured = {}, {}, {}, {}, {}
-    with tempfile.TemporaryFile(dir=scratch) as voxel_file, tempfile.TemporaryFile(dir=scratch) as segment_file:
+    volume = (len(plan.phases), *plan.crop_shape)
+    layouts: dict[str, tuple[tuple[int, ...], type[np.generic]]] = {
+        "voxels": (volume, np.float16),
+        "outlines": (volume, np.bool_),
+    }
+    if plan.segments:
+        layouts["segments"] = (len(plan.phases), len(plan.segments), *plan.crop_shape), np.uint8
+    with ExitStack() as stack:
+        files = {kind: stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for kind in layouts}
         for case, result in each_case(surveyed.cases, partial(prepare, plan=plan), cache, "Preparing cases"):
             if isinstance(result, Problem):
                 problems.append(result)
                 continue
-            for file, array in ((voxel_file, result.crops.voxels), (segment_file, result.crops.segments)):
-                if array is not None:
-                    file.seek(slots[case.name] * array.nbytes)
-                    file.write(array.data)
+            for kind, file in files.items():
+                array = getattr(result.crops, kind)
+                file.seek(slots[case.name] * array.nbytes)
+                file.write(array.data)
             reach[case.name] = result.crops.reach
             facts[case.name], identities[case.name] = result.raw.facts, result.identity
             present[case.name], measured[case.name] = result.crops.present[0], measurements(result)
@@ -112,14 +121,10 @@ def audit(
         failed = {problem.case for problem in conflicts}
         cases = [case for case in cases if case.name not in failed]
         names = [case.name for case in cases]
-        kept, phases = [slots[name] for name in names], len(plan.phases)
         crops = Crops(
-            _mapped(voxel_file, kept, (phases, *plan.crop_shape), np.float16),
-            np.array([present[name] for name in names], bool),
-            _mapped(segment_file, kept, (phases, len(plan.segments), *plan.crop_shape), np.uint8)
-            if plan.segments
-            else None,
-            np.array([reach[name] for name in names]).reshape(-1, 3),
+            present=np.array([present[name] for name in names], bool),
+            reach=np.array([reach[name] for name in names]).reshape(-1, 3),
+            **{kind: _mapped(file, [slots[name] for name in names], *layouts[kind]) for kind, file in files.items()},
         )
 
     if noted := [name for name in names if facts[name].notes]:

@@ -49,12 +49,14 @@ class RawCrops:
         """This case alone, with a zero volume for each absent phase."""
         voxels = np.zeros((1, len(plan.phases), *plan.crop_shape), np.float16)
         segments = np.zeros((1, len(plan.phases), len(plan.segments), *plan.crop_shape), np.uint8)
+        outlines = np.zeros(voxels.shape, bool)
         for index, phase in enumerate(plan.phases):
             if phase.name in self.voxels:
+                outlines[0, index] = self.outlines[phase.name]
                 voxels[0, index] = intensity.scaled(self.voxels[phase.name], phase, plan.intensity_scale)
                 segments[0, index] = self.segments[phase.name]
         present = np.array([[name in self.voxels for name in plan.phase_names]])
-        return Crops(voxels, present, segments if plan.segments else None, self._reach(plan)[None])
+        return Crops(voxels, present, segments if plan.segments else None, outlines, self._reach(plan)[None])
 
     def _reach(self, plan: InputPlan) -> np.ndarray:
         """A point's lesion is taken to fill the middle half of the input."""

@@ -134,17 +134,17 @@ class Forest(_Stored):
     logarithmic: int  # whether the outputs are the logarithms of the values
 
     @classmethod
-    def fit(cls, x: np.ndarray, response: Response, seed: int) -> Self:
-        trees, values = response.forest(
+    def fit(cls, x: np.ndarray, response: Response, seed: int) -> Self | None:
+        grown = response.forest(
             np.asfortranarray(x),
             n_estimators=TREES,
             max_features=min(math.ceil(x.shape[1] / 5), _MOST_FEATURES_A_SPLIT),
-            min_samples_leaf=max(response.smallest_leaf, len(x) // _MOST_LEAVES),
+            min_samples_leaf=max(2, len(x) // _MOST_LEAVES),
             max_depth=_MOST_DEPTH,
             random_state=seed,
             n_jobs=-1,
         )
-        return cls.from_trees(trees, values, response.logarithmic)
+        return cls.from_trees(*grown, response.logarithmic) if grown else None
 
     @classmethod
     def from_trees(cls, trees: list[Any], values: np.ndarray, logarithmic: bool) -> Self:

@@ -45,6 +45,7 @@ class Entry:
     learning_rate: float = 1e-3
     optimizer: str = "adamw"
     mixup: float = 0.3
+    outlining: float = 0.0
     length: float = 1.0  # a factor on the planned epochs
     cpu_width: float | None = None  # for a network that is too slow on a CPU as it was published
     trained_fusion: str | None = None  # where training does better with another than `fusion`
@@ -62,7 +63,7 @@ _MUON: dict[str, Any] = {"optimizer": "muon", "learning_rate": 2e-3}
 _DR_TRAINING: dict[str, Any] = _MUON | {"mixup": 0, "length": 1.5, "cpu_width": 0.25}
 
 CATALOGUE = {
-    DEFAULT: Entry(resnet.compact, "voxwise's own; `auto`", fusion="siamese", neck=PeakNeck, **_MUON),
+    DEFAULT: Entry(resnet.compact, "voxwise's own; `auto`", fusion="siamese", neck=PeakNeck, outlining=10, **_MUON),
     "sdr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, fusion="siamese", neck=SDRNeck, **_DR_TRAINING),
     "dr-former": Entry(DRFormer, "Lou et al. 2025", _DR_FORMER, **_DR_TRAINING),
     "cdtransformer": Entry(

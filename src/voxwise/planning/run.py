@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from voxwise.core.cohort import uniform_region
 from voxwise.core.errors import InputError
 from voxwise.core.plan import AXES, InputPlan, NetworkPlan, Plan
 from voxwise.core.recipe import Architecture, Augmentation, Decision, Recipe, Schedule, Settings
@@ -35,7 +36,7 @@ def resolve(
     if architecture is not None:
         shared = architecture.model_dump() | checked.plan.model_dump(include={"shape", "crop_shape", "spacing"})
         shared |= _schedule(request, architecture.model, len(training_rows), len(training_rows[0]), processes)
-        shared |= settled(Schedule)
+        shared |= settled(Schedule) | {"outlining": _outlining(request, architecture.model, checked)}
         native = np.median([checked.geometry[checked.cases[row].name].spacing for row in training_rows[0]], axis=0)
         # A whole scan's edge is the same in training and in use.
         padded = checked.plan.region == "lesion" and any(np.isnan(crop).any() for crop in checked.crops.voxels)
@@ -119,6 +120,14 @@ def _schedule(request: Recipe, model: str, folds: int, cases_per_fold: int, proc
         "mixup": own.mixup if request.mixup is None else request.mixup,
         "pretrained": request.pretrained or ("hub" if from_hub else None),
     }
+
+
+def _outlining(request: Recipe, model: str, checked: Audit) -> float:
+    """A network that is given segments, or a silhouette, has nothing to find."""
+    hidden = checked.plan.region == "lesion" and not checked.plan.segments and uniform_region(checked.cases) == "mask"
+    if request.outlining and not hidden:
+        raise InputError("--outlining needs a mask in every row, and no segment channels.")
+    return catalogue.entry(model).outlining * hidden if request.outlining is None else request.outlining
 
 
 def _symmetry(request: Recipe, checked: Audit, rows: np.ndarray, groups: np.ndarray) -> Symmetry:

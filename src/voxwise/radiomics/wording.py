@@ -16,6 +16,7 @@ _CONTRASTS = {
     "log_sd_ratio": "ratio of the spread of intensity",
     "contrast_difference": "difference in contrast with the surroundings",
 }
+_TEXTURES = ("glcm_", "glrlm_", "glszm_", "gldm_", "ngtdm_")
 _UNITS = {"mm³": "ml", "ml": "ml", "mm²": "mm²", "mm": "mm", "1/mm": "per mm", "bits": "bits"}
 _CT_UNITS = {"scan units": "HU", "scan units squared": "HU²", "scan units per mm": "HU per mm"}
 
@@ -38,6 +39,7 @@ def wording(name: str, modalities: Mapping[str, str]) -> Wording:
 
     meaning, _, stated = describe(name).removesuffix(")").rpartition(" (")
     title = _CONTRASTS.get(feature) or _ASIDE.split(meaning)[0]
+    title = f"texture '{title}'" if feature.startswith(_TEXTURES) else title
     parts = segment.split("/") if feature in _CONTRASTS and len(phases) == 1 else [segment]
     where = [" against ".join(phases)] if len(modalities) > 1 else []
     if segment != WHOLE:

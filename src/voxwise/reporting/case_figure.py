@@ -69,8 +69,9 @@ def write_case_figure(path: Path, title: str, triptychs: Sequence[Triptych], leg
             if anatomical:
                 _mark(axes, axis, field, size=7 if across == 1 else 5)
     if legend:
-        axes = figure.add_axes(place(_WIDTH / 3, height - bottom + 0.05, _WIDTH / 3, 0.09), facecolor="0.5")
-        figure.colorbar(ScalarMappable(cmap=ListedColormap(_HEAT)), axes, orientation="horizontal", ticks=[0, 0.5, 1])
+        axes = figure.add_axes(place(_WIDTH / 3, height - bottom + 0.05, _WIDTH / 3, 0.09))
+        on_grey = ListedColormap(0.5 + _HEAT[:, 3:] * (_HEAT[:, :3] - 0.5))
+        figure.colorbar(ScalarMappable(cmap=on_grey), axes, orientation="horizontal", ticks=[0, 0.5, 1])
         axes.tick_params(labelsize=6, length=2, pad=1)
         axes.set_xlabel(textwrap.shorten(legend, 130, placeholder="…"), size=7.5, labelpad=1)
     with atomic(path) as scratch:

@@ -50,7 +50,7 @@ def preparation(plan: InputPlan, aligned: bool) -> str:
 
 def experts(plan: Plan, task: Task, record: dict[str, Any], measurements: int) -> str:
     ridge = f"ridge {task.words.regression}"
-    learners = f"{ridge} and extremely randomised trees"
+    learners = f"{ridge} and extremely randomised trees" if task.words.trees else ridge
     sentences = [_network(plan.networks, plan.inputs, task, record)] if plan.networks else []
     if plan.inputs.radiomics:
         where = {"mask": "each mask", "box": "each box", "point": "spheres at each centre", "whole": "each scan"}
@@ -121,6 +121,10 @@ def _network(plans: Sequence[NetworkPlan], inputs: InputPlan, task: Task, record
     ]
     if inputs.segments:
         sentences.append(f"Beside the voxels, it was given the segments {_listing(inputs.segments)} as channels.")
+    if plan.outlining:
+        sentences.append(
+            f"As a side task (weight {plan.outlining:g}), it learned to mark the lesion in its last feature maps."
+        )
     if plan.balance:
         sentences.append(
             f"Classes were drawn in proportion to their size to the power {1 - plan.balance:g}, with logit adjustment."

@@ -79,6 +79,13 @@ class Classification(NamedLabels, frozen=True):
     def output_columns(self) -> list[str]:
         return [f"logit_{name}" for name in self.classes]
 
+    def answer_in_words(self, row: Any, calibration: Any = None) -> str:
+        words = super().answer_in_words(row)
+        if calibration is None or calibration.threshold is None:
+            return words
+        threshold = calibration.threshold if row["predicted"] == self.classes[1] else 1 - calibration.threshold
+        return f"{words} (threshold {threshold:.2f})"
+
     def rule_in_words(self, calibration: Temperature) -> str:
         return calibration.in_words(self.classes)
 

@@ -59,7 +59,7 @@ class NamedLabels(Task, frozen=True):
         table.insert(0, "predicted", [self.classes[index] for index in calibration.decide(table.to_numpy())])
         return table
 
-    def answer_in_words(self, row: Any) -> str:
+    def answer_in_words(self, row: Any, calibration: Any = None) -> str:
         return f"{row['predicted']}, with a probability of {row['p_' + row['predicted']]:.2f}"
 
 

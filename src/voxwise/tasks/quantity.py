@@ -130,7 +130,7 @@ class Regression(Task, frozen=True):
     def columns(self) -> list[str]:
         return ["predicted", "low", "high"]
 
-    def answer_in_words(self, row: Any) -> str:
+    def answer_in_words(self, row: Any, calibration: Any = None) -> str:
         interval = f"{COVERAGE:.0%} interval {number(row['low'])} to {number(row['high'])}"
         return f"{self.label_in_words(row['predicted'])} ({interval})"
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Coefficients = tuple[np.ndarray, np.ndarray]  # weights (F, outputs) and intercepts (outputs,)
+Trees = tuple[list[Any], np.ndarray]  # scikit-learn's `Tree`s, and the values (nodes, outputs) of all their nodes
 
 _SMOOTHING = 0.02  # the share of a forest's answer that is the training average, which keeps its logarithm finite
 
@@ -25,7 +26,6 @@ class Response(ABC):
     values: np.ndarray  # a row for each case
 
     logarithmic: ClassVar[bool] = True  # whether an output is the logarithm of what a tree's leaves average
-    smallest_leaf: ClassVar[int] = 2
     ranking_name: ClassVar[str] = "concordance"
 
     @property
@@ -56,9 +56,9 @@ class Response(ABC):
     def linear(self, x: np.ndarray, variance: float) -> Coefficients:
         """A ridge regression whose weights have this prior variance, on the scale of a logit."""
 
-    @abstractmethod
-    def forest(self, x: np.ndarray, **settings: Any) -> tuple[list[Any], np.ndarray]:
-        """Extra trees, as scikit-learn's `Tree`s, and the value (nodes, outputs) of all their nodes."""
+    def forest(self, x: np.ndarray, **settings: Any) -> Trees | None:
+        """Extra trees, where they suit the target."""
+        return None
 
     @staticmethod
     @abstractmethod
@@ -116,7 +116,7 @@ class Categorical(Response):
         weights[:, -scored:], intercepts[-scored:] = fitted.coef_.T, fitted.intercept_
         return weights, intercepts
 
-    def forest(self, x: np.ndarray, **settings: Any) -> tuple[list[Any], np.ndarray]:
+    def forest(self, x: np.ndarray, **settings: Any) -> Trees:
         from sklearn.ensemble import ExtraTreesClassifier
 
         fitted = ExtraTreesClassifier(**settings).fit(x, self.classes)
@@ -164,7 +164,7 @@ class Gaussian(Response):
         fitted = RidgeCV(np.geomspace(0.1, 100, 13) / variance).fit(x, self.values[:, 0])
         return fitted.coef_[:, None], np.array([fitted.intercept_])
 
-    def forest(self, x: np.ndarray, **settings: Any) -> tuple[list[Any], np.ndarray]:
+    def forest(self, x: np.ndarray, **settings: Any) -> Trees:
         from sklearn.ensemble import ExtraTreesRegressor
 
         return _nodes(ExtraTreesRegressor(**settings).fit(x, self.values[:, 0]))
@@ -186,10 +186,9 @@ class Hazards(Response):
     """Each case's event, and the events expected of an average training case over its follow-up.
 
     Given those, proportional hazards are a Poisson regression (LeBlanc and Crowley, 1992). An output is then the log
-    hazard ratio against that average, and means the same in every fold.
+    hazard ratio against that average, and means the same in every fold. There are no trees, whose leaves would hold too
+    few events.
     """
-
-    smallest_leaf = 5
 
     def residuals(self) -> np.ndarray:
         """Martingale residuals."""
@@ -200,17 +199,12 @@ class Hazards(Response):
 
         if not x.shape[1]:
             return np.zeros((0, 1)), np.zeros(1)
-        rates, expected = self._rates()
+        event, expected = self.values.T
+        rates = np.divide(event, expected, out=np.zeros(len(event)), where=expected > 0)
         # An event tells up to four times as much of a log hazard as a class does of a logit.
         fitted = PoissonRegressor(alpha=4 / (variance * expected.sum()), tol=1e-6, max_iter=1000)
         fitted.fit(x.astype(float), rates, expected)
         return fitted.coef_[:, None], np.array([fitted.intercept_])
-
-    def forest(self, x: np.ndarray, **settings: Any) -> tuple[list[Any], np.ndarray]:
-        from sklearn.ensemble import ExtraTreesRegressor
-
-        trees, ratios = _nodes(ExtraTreesRegressor(criterion="poisson", **settings).fit(x, *self._rates()))
-        return trees, (1 - _SMOOTHING) * ratios + _SMOOTHING
 
     @staticmethod
     def loss(outputs: "Tensor", values: "Tensor", smoothing: float = 0) -> "Tensor":
@@ -223,12 +217,8 @@ class Hazards(Response):
     def ranking(self, outputs: np.ndarray) -> float:
         return _concordance(FollowUp(self.values[:, 1], self.values[:, 0] > 0), outputs)
 
-    def _rates(self) -> tuple[np.ndarray, np.ndarray]:
-        event, expected = self.values.T
-        return np.divide(event, expected, out=np.zeros(len(event)), where=expected > 0), expected
 
-
-def _nodes(forest: Any) -> tuple[list[Any], np.ndarray]:
+def _nodes(forest: Any) -> Trees:
     trees = [estimator.tree_ for estimator in forest.estimators_]
     return trees, np.concatenate([tree.value[:, 0] for tree in trees])
 

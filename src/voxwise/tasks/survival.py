@@ -153,7 +153,7 @@ class Survival(Task, frozen=True):
         table = super().predictions(outputs, calibration)
         return table.assign(risk_group=np.where(table["risk"] > calibration.cut, "high", "low"))
 
-    def answer_in_words(self, row: Any) -> str:
+    def answer_in_words(self, row: Any, calibration: Any = None) -> str:
         return (
             f"{row['risk_group']} risk, with a {row['survival']:.0%} chance of no event in {self._time(self.horizon)}"
         )
@@ -169,7 +169,7 @@ class Survival(Task, frozen=True):
     @property
     def words(self) -> Words:
         loss, regression = "a proportional-hazards likelihood", "proportional-hazards regression"
-        return Words(loss, regression, "log hazard ratios", "a Cox model", "log hazard", "risk")
+        return Words(loss, regression, "log hazard ratios", "a Cox model", "log hazard", "risk", trees=False)
 
     def measure(self, predictions: Predictions, weights: np.ndarray) -> dict[str, np.ndarray]:
         time, event, risk, stated = predictions.table[["time", "event", *self.columns]].to_numpy(float).T

@@ -42,6 +42,7 @@ class Words:
     calibration: str  # what is fitted on held-out outputs
     effect: str  # the unit of an explanation's amounts
     answer: str  # what `Task.tracked` gives
+    trees: bool = True  # whether its `Response` grows any
 
 
 class Task(BaseModel, ABC, frozen=True):
@@ -149,8 +150,8 @@ class Task(BaseModel, ABC, frozen=True):
         return pd.DataFrame(calibration.numbers(outputs), columns=self.columns, dtype=float)
 
     @abstractmethod
-    def answer_in_words(self, row: Any) -> str:
-        """Of one row of `predictions`."""
+    def answer_in_words(self, row: Any, calibration: Any = None) -> str:
+        """Of one row of `predictions`, and the calibration that made it if that is known."""
 
     @abstractmethod
     def rule_in_words(self, calibration: Any) -> str: ...

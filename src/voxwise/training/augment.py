@@ -20,13 +20,17 @@ class Augmenter:
         self.spacing, self.orders = np.array(plan.spacing), plan.axis_orders
         self.mirrored = [axis in plan.mirrored for axis in AXES]
 
-    def __call__(self, voxels: Tensor, present: Tensor, random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        plan = self.plan
-        cases = self.resample(voxels, *self.transforms(len(voxels), random))
+    def __call__(
+        self, voxels: Tensor, present: Tensor, random: np.random.Generator, outlines: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The voxels and the phases that are present, and then any `outlines`, which move with the voxels."""
+        plan, channels = self.plan, voxels.shape[1]
+        together = voxels if outlines is None else torch.cat([voxels, outlines], dim=1)
+        cases = self.resample(together, *self.transforms(len(voxels), random))
         if len(self.orders) > 1:
             orders = random.choice(self.orders, len(voxels)) + 1
             cases = [case.permute(0, *order) for case, order in zip(cases, orders, strict=True)]
-        voxels = torch.stack(cases)
+        voxels = torch.stack([case[:channels] for case in cases])
         if plan.noise:
             voxels += plan.noise * torch.from_numpy(random.standard_normal(voxels.shape, np.float32)).to(voxels)
         for case in np.flatnonzero(random.random(len(voxels)) < plan.erasing):
@@ -38,7 +42,11 @@ class Augmenter:
                 torch.from_numpy(random.random(present.shape, np.float32)).to(present.device).masked_fill(~present, -1)
             )
             present = (luck >= plan.phase_dropout) | (luck == luck.amax(dim=1, keepdim=True))
-        return voxels, present
+        return (
+            (voxels, present)
+            if outlines is None
+            else (voxels, present, torch.stack([case[channels:] for case in cases]))
+        )
 
     def transforms(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None]:
         """Maps (count, 3, 4) from an input voxel to the stored voxel that it shows, both counted from the centre,

@@ -104,7 +104,7 @@ def fit(
             continue
         step = Stepper(objective, plan, device, compiled)
         if position.epochs > epochs.start:
-            objective.projection.load_state_dict(stored.get("projection", {}))
+            objective.side_heads.load_state_dict(stored.get("side_heads", {}))
             restore_moments(step.optimizer, objective, stored["moments"])
         for epoch in range(position.epochs - epochs.start, len(epochs)):
             random = np.random.default_rng([plan.seed, fold.index, fold.repeat, objective is pretraining, epoch])
@@ -121,7 +121,7 @@ def fit(
                 fitted.load_state_dict(best, strict=bool(best))
                 checkpoint.save(position, {"fitted": fitted.state_dict()})
             elif checkpoint.is_due():
-                state = {"fitted": fitted.state_dict(), "best": best, "projection": objective.projection.state_dict()}
+                state = {"fitted": fitted.state_dict(), "best": best, "side_heads": objective.side_heads.state_dict()}
                 checkpoint.save(position, state | {"moments": moments(step.optimizer, objective)})
     # Only now, since the curves would cost four times as much.
     fitted.mirrors = plan.mirrored if plan.test_flips else ""
@@ -139,7 +139,10 @@ def epoch_steps(
     augment, crops = Augmenter(fold.plan), fold.resident or fold.crops
     fitted.train()
     for index, rows in enumerate(fold.batches(random)):
-        batch = augment(*fitted.inputs(crops.take(rows), random, fold.plan.filling), random)
+        cases = crops.take(rows)
+        voxels, present = fitted.inputs(cases, random, fold.plan.filling)
+        outlines = torch.as_tensor(cases.outlines).to(voxels) if fold.plan.outlining else None
+        batch = augment(voxels, present, random, outlines)
         targets = batch[0].new_tensor(fold.response.values[rows])
         yield step((at[0] + (index + 0.5) / fold.steps) / at[1], batch, targets, random)
 

@@ -45,7 +45,7 @@ def parts_needed(bytes_a_case: float, cases: int, device: torch.device) -> int:
 
 def resident(crops: Crops, device: torch.device) -> Crops | None:
     """A copy on a GPU that has room for one. Without it, batches are streamed from the mapped file."""
-    volumes = {name: array for name, array in crops.arrays().items() if name in ("voxels", "segments")}
+    volumes = {name: array for name, array in crops.arrays().items() if name in ("voxels", "segments", "outlines")}
     if device.type != "cuda" or sum(array.nbytes for array in volumes.values()) > _SHARE_FOR_CROPS * capacity(device):
         return None
     moved: dict[str, Any] = {name: torch.tensor(array, device=device) for name, array in volumes.items()}

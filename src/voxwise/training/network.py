@@ -14,7 +14,7 @@ from voxwise.nets.catalogue import build
 from voxwise.nets.device import full_precision
 from voxwise.training.filling import filled
 
-Batch = tuple[Tensor, Tensor]  # voxels, present
+Batch = tuple[Tensor, ...]  # voxels, present and, for the side task, outlines
 
 _SCALE_CASES = 256
 _BATCH_VOXELS = 2**19

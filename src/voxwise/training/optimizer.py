@@ -1,4 +1,4 @@
-"""The optimisers: Adam, AdamW, and Muon (Jordan et al., 2024) for the backbone's kernels."""
+"""The optimisers: Adam, AdamW, and Muon (Jordan et al., 2024) for the kernels of the backbone and of a deep neck."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from voxwise.core.recipe import Schedule
+from voxwise.nets.layers import Chain
 from voxwise.training.objectives import Objective
 
 _MOMENTUM = 0.9
@@ -55,9 +56,11 @@ class Muon(torch.optim.AdamW):
 
 
 def make_optimizer(objective: Objective, schedule: Schedule, precision: torch.dtype) -> torch.optim.Optimizer:
+    network = objective.network
+    deep = nn.ModuleList([network.backbones, *(own for own in network.neck.modules() if isinstance(own, Chain))])
     hidden = {
         layer.weight: None
-        for layer in objective.network.backbones.modules()
+        for layer in deep.modules()
         if schedule.optimizer == "muon" and isinstance(layer, nn.Conv3d | nn.Linear) and min(layer.weight.shape[:2]) > 4
     }
     others = [parameter for parameter in objective.parameters() if parameter not in hidden]

@@ -76,7 +76,7 @@ class Stepper:
         network = self.objective.network
         with self._autocast():
             # In evaluation mode, so that BatchNorm's statistics do not move.
-            kept = memory.kept_bytes(network.eval(), *(whole[:2] for whole in batch)) / 2
+            kept = memory.kept_bytes(network.eval(), *(whole[:2] for whole in batch[:2])) / 2
         network.train()
         views = 2 if self.objective.contrastive else 1
         return int(

@@ -91,8 +91,9 @@ def _in_words(item: Explained) -> str:
     task, explanation = item.model.ensemble.task, item.explanation
     evidence = task.evidence_in_words(explanation.question.explained, explanation.question.rival)
     shares = ", ".join(f"{name} {share:+.0%}" for name, share in explanation.shares.items())
+    answer = task.answer_in_words(explanation.answer, item.model.ensemble.card.blend.calibration)
     lines = [
-        f"Predicted: {task.answer_in_words(explanation.answer)}.",
+        f"Predicted: {answer}.",
         f"Shares of the evidence for {evidence}: {shares}.",
     ]
     lines += [f"  {'for' if own.effect > 0 else 'against':8}{own.words}" for own in explanation.reasons]

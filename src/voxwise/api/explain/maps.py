@@ -88,7 +88,7 @@ def write_picture(
     triptychs = [triptych for phase, scan in placed.items() for triptych in _triptychs(phase, scan, own, other, window)]
     task = own.model.ensemble.task
     truth = f"True: {task.label_in_words(own.case.label)}. " if own.case.label else ""
-    title = f"{truth}Predicted: {task.answer_in_words(row)}."
+    title = f"{truth}Predicted: {task.answer_in_words(row, own.model.ensemble.card.blend.calibration)}."
     evidence = task.evidence_in_words(row["explained"], row["rather_than"])
     legend = f"The network's evidence for {evidence} ({own.method.title})"
     write_case_figure(path, title, triptychs, legend if own.explanation.evidence else "", anatomical)
