@@ -18,6 +18,7 @@ from voxwise.reporting.study_table import intervals
 from voxwise.statistics.bootstrap import with_interval
 
 SETTINGS = {"acdc": {"mask_value": "all"}, "glioma": {}}
+ALONE, FOLDS = {"measurements": "none", "device": "cpu"}, 3
 OTHER = {"acdc": "glioma", "glioma": "acdc"}
 # Each arm's settings, and the paper's own difference in AUC from its whole model.
 PARTS = {
@@ -36,26 +37,30 @@ ONE_PHASE = "CT -0.057 to -0.093"
 
 def study(runs, name, table, cohort, model, arms, **settings):
     (runs / f"{name}.toml").write_text(tomli_w.dumps({"arms": arms}))
-    settings |= SETTINGS[cohort] | {"model": model, "measurements": "none", "device": "cpu"}
+    settings |= SETTINGS[cohort] | ALONE | {"model": model, "folds": FOLDS}
     return voxwise.study(runs / f"{name}.toml", table, runs / name, **settings)
 
 
-def whole_run(runs, cohort, model="sdr-former"):
-    return Run(runs / f"{cohort}-{model}/runs/whole/seed-0")
+def bare(runs, data, cohort, model):
+    """In the default folds."""
+    out = runs / f"{cohort}-bare-{model}"
+    if not (out / "report.html").is_file():
+        voxwise.train(data / cohort / "cases.csv", out, model=model, **ALONE, **SETTINGS[cohort])
+    return Run(out)
 
 
-def sdr_former(runs, data, cohort, transfer=True):
+def sdr_former(runs, data, cohort):
     arms = {"whole": {}} | {name: settings for name, (settings, _) in PARTS.items()}
-    if transfer:
-        arms["started from the other cohort"] = {"init": str(whole_run(runs, OTHER[cohort]).path)}
-    return study(runs, f"{cohort}-sdr-former", data / cohort / "cases.csv", cohort, "sdr-former", arms)
+    arms["started from the other cohort"] = {"init": str(bare(runs, data, OTHER[cohort], "sdr-former").path)}
+    return study(runs, f"{cohort}-claims", data / cohort / "cases.csv", cohort, "sdr-former", arms)
 
 
 def phases(runs, data, cohort):
     """On the cases that have every phase, and on the crop that several phases get."""
     rows, table = with_absolute_paths(data / cohort / "cases.csv"), runs / f"{cohort}-complete.csv"
-    rows[(rows.filter(like="image_") != "").all(axis=1)].to_csv(table, index=False)
-    recipe = whole_run(runs, cohort).recipe
+    complete = (rows.filter(like="image_") != "").all(axis=1)
+    rows[complete].to_csv(table, index=False)
+    recipe = bare(runs, data, cohort, "sdr-former").recipe
     arms = {"whole": {}} | {f"`{phase}` alone": {"phases": phase} for phase in recipe.phases}
     return study(runs, f"{cohort}-phases", table, cohort, "sdr-former", arms, shape=recipe.shape)
 
@@ -78,10 +83,10 @@ def claims(runs, data):
                     yield cohort, arm, area, difference, PAPERS.get(arm, ONE_PHASE)
 
 
-def networks(runs):
+def networks(runs, data):
     for cohort in SETTINGS:
         default = Run(runs / f"{cohort}-standard-0").metrics_by_expert["network"]["cv"]["auc"]
-        own = [whole_run(runs, cohort, model) for model in ("sdr-former", "cdtransformer")]
+        own = [bare(runs, data, cohort, model) for model in ("sdr-former", "cdtransformer")]
         cells = (f"{with_interval(run.metrics['cv']['auc'])}, {run.record['minutes']:.1f} min" for run in own)
         yield cohort, with_interval(default), *cells
 
@@ -90,8 +95,6 @@ if __name__ == "__main__":
     runs, data = (Path(folder).resolve() for folder in sys.argv[1:])
     runs.mkdir(parents=True, exist_ok=True)
     train_missing({runs / f"{name}-standard-0": (data / name / "cases.csv", *COHORTS[name]) for name in SETTINGS})
-    for cohort in SETTINGS:
-        sdr_former(runs, data, cohort, transfer=False)
     rows = pd.DataFrame(claims(runs, data)).sort_values(0, kind="stable").itertuples(index=False)
     publish("claims", ["cohort", "arm", "AUC", "less the whole model's", "in the paper"], rows, "claims.md")
-    publish("networks", ["cohort", "default network", "SDR-Former", "CdTransformer"], networks(runs), "claims.md")
+    publish("networks", ["cohort", "default network", "SDR-Former", "CdTransformer"], networks(runs, data), "claims.md")
