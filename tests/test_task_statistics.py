@@ -79,6 +79,26 @@ def test_harrells_c_with_ties_and_weights_is_a_count_of_pairs():
     assert found["c_index"][0] == pytest.approx(np.mean(pairs))
 
 
+@pytest.mark.parametrize("horizon", [2, 3])
+def test_true_chances_score_as_calibrated_when_times_are_whole_years_and_end_at_the_horizon(horizon):
+    random = np.random.default_rng(0)
+    event, censoring = random.geometric(0.25, 3000), random.integers(1, 4, 3000)
+    own, stated = FollowUp(np.minimum(event, censoring) * 1.0, event <= censoring), 0.75**horizon
+    found = survival_metrics(own, random.random(3000), np.full(3000, stated), horizon, np.ones((1, 3000)))
+    assert found["observed_over_expected"][0] == pytest.approx((1 - own.survival(horizon)) / (1 - stated))
+    assert found["brier"][0] == pytest.approx(stated * (1 - stated), abs=0.005)
+
+
+def test_the_scored_cases_own_values_cannot_move_a_predicted_number():
+    x, true = np.random.default_rng(0).normal(50, 10, (2, 40))
+    answers = []
+    for mean in (50, 200):  # as the cohort's mean would be with other values in the fold being scored
+        outputs = (x[:, None] - mean) / 10
+        line = Regression(name="", unit="", mean=mean, deviation=10).calibrate(outputs, true, true)
+        answers.append(line.numbers(outputs))
+    assert answers[0] == pytest.approx(answers[1], abs=1e-3)
+
+
 def test_the_cox_likelihood_is_statsmodels():
     own, x = exponential(60)
     tied = FollowUp(own.time.round(1) + 0.1, own.event)

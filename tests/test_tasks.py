@@ -42,6 +42,7 @@ def write_lesions(folder, count, offset=0):
             "image_a": random.normal(0, 20, mask.shape) + mask * (100 + 80 * hidden),
             "image_b": random.normal(0, 20, mask.shape),
             "mask": mask,
+            "label": index % 2,  # of another question
             "site": "xy"[index % 2],
             "age": round(60 + 15 * hidden + random.normal(0, 2)),
             "grade": ("low", "intermediate", "high")[int((hidden + 1) * 1.5)],
@@ -71,7 +72,7 @@ def test_every_expert_learns_the_task_and_every_command_takes_it(task, tables, t
     assert Recipe.read(run.path / "recipe.toml").task == task
 
     predicted = voxwise.predict(run, new, tmp_path / "new.csv")
-    tested = voxwise.evaluate(run, new, tmp_path / "test", **columns)
+    tested = voxwise.evaluate(run, new, tmp_path / "test")
     assert tested.metrics["test"][metric]["value"] > least
     numbers = voxwise.load(run).ensemble.task.columns
     assert np.allclose(tested.predictions[numbers], predicted[numbers], atol=1e-4)
@@ -126,6 +127,24 @@ def test_numbers_are_read_as_people_type_them(tmp_path):
             cohort_of(tmp_path, {"label": cells}, task="continuous")
 
 
+@pytest.mark.parametrize(
+    ("heading", "unit"),
+    [
+        *(("Growth (mm/year)", "mm/year"), ("EF at 6 months", ""), ("5_year_os_days", "days"), ("PSA (baseline)", "")),
+        *(("days_to_death", "days"), ("OS [Months]", "months"), ("ADC (mm²/s)", "mm²/s"), ("days", "days")),
+    ],
+)
+def test_only_a_unit_in_a_heading_is_taken_as_one(heading, unit, tmp_path):
+    assert cohort_of(tmp_path, {heading: [1, 2]}, task="continuous", label=heading).unit == unit
+
+
+@pytest.mark.parametrize("heading", ["alive", "Censored", "os_censor", "recurrence-free"])
+def test_ones_under_a_heading_that_means_no_event_are_refused(heading, tmp_path):
+    with pytest.raises(InputError, match="may mean that there was no event"):
+        cohort_of(tmp_path, {"time": [1, 2], heading: [1, 0]}, task="survival", event=heading)
+    assert cohort_of(tmp_path, {"time": [1], heading: ["dead"]}, task="survival", event=heading).cases[0].label == "1"
+
+
 def test_events_are_read_as_people_type_them(tmp_path):
     events = ["1", "0.0", "Yes", "no", "DEAD", "Alive", "TRUE", "1:DECEASED", "0:LIVING", "maybe", "", "1"]
     cohort = cohort_of(tmp_path, {"Time (d)": [*range(11), -3], "Event": events}, task="survival", time="Time (d)")
@@ -144,7 +163,7 @@ def test_grades_are_ordered_by_number_by_stage_or_as_listed(tmp_path):
         return cohort_of(tmp_path, {"label": labels}, task="ordinal", **options).classes
 
     assert order(["10", "2", "1,5"]) == ("1.5", "2", "10")
-    assert order(["IV", "IIIa", "I"]) == ("I", "IIIa", "IV")
+    assert order(["IV", "NA", "IIIa", "X", "I"]) == ("I", "IIIa", "IV")
     assert order(["fair", "good", "poor"], classes="poor,fair,good") == ("poor", "fair", "good")
     with pytest.raises(InputError, match="lowest to the highest"):
         order(["fair", "good", "poor"])

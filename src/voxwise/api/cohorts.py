@@ -47,7 +47,7 @@ def open_cohort(
         path = Path(data) if name == str(data) else medmnist.download(name, cache_folder(cache))
         cohort = medmnist.read_cohort(path, phases)
     else:
-        cohort = read_table(data, columns, phases, labelled, unmarked, reader)
+        cohort = read_table(data, columns, phases, labelled, unmarked, reader, task.headings if task else {})
     if wanted.region == "foreground":
         return with_foreground_masks(cohort)
     return replace(cohort, cases=tuple(replace(case, regions={}) for case in cohort.cases)) if unmarked else cohort

@@ -131,7 +131,9 @@ def predict(
     """Predict new cases. Labels are not needed."""
     result = voxwise.predict(run, data, out, overwrite=overwrite, device=device, **given(table))
     if out is None or data is None:
-        show_table(result.drop(columns=["error", "unusual", "learned_from"]).round(4))
+        shown = result.drop(columns=["error", "unusual", "learned_from"])
+        # A quantity may be tiny, as ADC in mm²/s is.
+        show_table(shown.round(4 if shown.select_dtypes("number").abs().max(axis=None) >= 0.1 else 8))
     unusual = result.loc[result["unusual"] != "", ["case", "unusual"]].itertuples(index=False)
     for line in by_cause(Problem(0, case, f"unlike the training data: {doubt}.") for case, doubt in unusual):
         show(line)

@@ -135,6 +135,7 @@ class Cohort:
     cautions: tuple[str, ...] = ()  # doubts about how the table was read
     table: Source | None = None
     foreground: bool = False  # whether each scan is its own mask
+    headings: dict[str, str] = field(default_factory=dict)  # of the columns that hold the target, by role
     quantity: str = ""  # the name of the labels, where they are numbers
     unit: str = ""  # of those numbers, or of times
 

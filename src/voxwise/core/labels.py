@@ -22,6 +22,7 @@ class Labels:
     left_out: dict[int, str] = field(default_factory=dict)  # why each is not wanted
     faults: dict[int, str] = field(default_factory=dict)  # why each cannot be used
     classes: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ("label",)  # those that were read
     name: str = ""  # of a quantity
     unit: str = ""
 

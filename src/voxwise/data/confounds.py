@@ -36,7 +36,11 @@ def warnings_about(checked: Audit, groups: list[str]) -> list[Caution]:
     }
     grouped = [replace(case, label=group) for case, group in zip(checked.cases, groups, strict=True) if group]
     found = [_predicts_label(name, factor, grouped) for name, factor in factors.items()]
-    found += [_rare_classes(checked.cases)] if checked.cohort.classes else []
+    found += (
+        [_rare_classes(checked.cases)]
+        if checked.cohort.classes and any(case.split != "test" for case in checked.cases)
+        else []
+    )
     cautions = [Caution(text) for text in [*checked.cohort.cautions, *found] if text]
     if odd := _out_of_order(checked):
         text = f"Acquisition times are out of order in {len(odd)} places, so phases may be swapped."

@@ -75,6 +75,12 @@ class StageColumn(_Column, frozen=True):
             return self.blank(cell, "which is not a stage or grade like those of the training cases")
         return [stage.value], ""
 
+    def spelled(self, value: float) -> str:
+        """`2.2` as `T2b`. A scale of words gives its step."""
+        numeral, letter = divmod(math.floor(value * 10 + 1e-6), 10)
+        scale = "step " if self.scale == "words" else self.scale.upper()
+        return f"{scale}is" if value == 0.5 else f"{scale}{numeral}{' abcd'[letter].strip()}"
+
 
 class CategoryColumn(_Column, frozen=True):
     kind: Literal["category"] = "category"

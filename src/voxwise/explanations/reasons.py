@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from voxwise.core.crops import Inputs
 from voxwise.core.errors import number
+from voxwise.experts.clinical_columns import CategoryColumn, StageColumn
 from voxwise.experts.contract import CLINICAL
 from voxwise.experts.model import Ensemble
 from voxwise.explanations.contributions import by_feature, share_below
@@ -48,12 +49,9 @@ def feature_wording(model: Ensemble, expert: str, feature: str) -> Wording:
 
 
 def _in_words(model: Ensemble, expert: str, feature: str, value: float, below: float, others: str) -> str:
-    named = feature_wording(model, expert, feature)
-    if (
-        expert == CLINICAL
-        and model.card.clinical
-        and (column := model.card.clinical.column_of(feature)).kind == "category"
-    ):
+    named, coding = feature_wording(model, expert, feature), model.card.clinical
+    column = coding.column_of(feature) if coding and expert == CLINICAL else None
+    if isinstance(column, CategoryColumn):
         category = feature.removeprefix(f"{column.column}=")
         if not value:
             category = column.categories[1] if len(column.categories) == 2 else f"not {category}"
@@ -62,5 +60,5 @@ def _in_words(model: Ensemble, expert: str, feature: str, value: float, below: f
         return f"{column.column} is {category}, as in {min(alike, 1):.0%} of {others}"
     more, less = ("larger", "smaller") if named.unit in ("ml", "mm", "mm²") else ("higher", "lower")
     side, share = (more, below) if below >= 0.5 else (less, 1 - below)
-    amount = f"{number(named.shown(value))} {named.unit}".strip()
-    return f"{named.title} {amount}, {side} than {min(share, 0.99):.0%} of {others}"
+    amount = column.spelled(value) if isinstance(column, StageColumn) else f"{number(named.shown(value))} {named.unit}"
+    return f"{named.title} {amount.strip()}, {side} than {min(share, 0.99):.0%} of {others}"

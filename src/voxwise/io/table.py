@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -48,16 +48,23 @@ def read_table(
     labelled: bool = True,
     whole: bool = False,
     reader: LabelReader = read_classes,
+    expected: Mapping[str, str] = {},
 ) -> Cohort:
     """Reads a table without opening a scan.
 
     With `labelled`, rows that have no wanted label are left out. With `whole`, no region is read or looked for.
+    `expected` has, by role, the headings of the target where `columns` names none.
     """
     source = Source.parse(str(path))
     sheet = read_sheet(source, roles.wanted_names(columns))
+    columns = columns.filled(**{role: name for role, name in expected.items() if sheet.find(name) is not None})
     layout = _Layout.of(sheet, columns, phases, source.path.parent, whole=whole)
+    targets = layout.target_cells(columns.classes)
     try:
-        labels = reader(layout.target_cells(columns.classes))
+        for role, name in expected.items():
+            if roles.option(columns, role) is None:
+                raise InputError(f"{sheet.name} has no column '{name}', as in training. Name the {role} with --{role}.")
+        labels = reader(targets)
     except InputError:
         if labelled:
             raise
@@ -104,6 +111,7 @@ def read_table(
         and all(key(row[sheet.column("synthetic")]) in ("yes", "true", "1") for row in sheet.rows.values()),
         cautions=(sheet.caution,) if sheet.caution else (),
         table=source,
+        headings={role: name for role, name in targets.headings.items() if role in labels.roles},
         quantity=labels.name,
         unit=labels.unit,
     )

@@ -28,6 +28,8 @@ def experts_table(experts: ByExpert, split: str, task: Task) -> pd.DataFrame:
 def gain_in_words(experts: ByExpert, split: str, task: Task) -> str:
     best = max(experts, key=lambda name: experts[name][split][task.main_metric]["value"] or 0)
     gain = experts[best][split]["blend_gain"]
+    if gain["value"] is None:
+        return "These cases cannot tell the experts apart."
     metric = task.metric_names[task.main_metric]
     return (
         f"Against the best single expert ({best}), the blend's {metric} differs by {with_interval(gain, signed=True)}."

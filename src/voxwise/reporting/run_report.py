@@ -84,7 +84,7 @@ def write_report(folder: Path, findings: Findings) -> None:
         "folds": ["undefined" if np.isnan(area) else f"{area:.3f}" for area in task.by_fold(main)]
         if split == "cv"
         else [],
-        "features": findings.features[:_FEATURES_SHOWN].to_dict("records"),
+        "features": findings.features[findings.features["mean_effect"] > 0][:_FEATURES_SHOWN].to_dict("records"),
         "errors": findings.mistakes,
         "cohort": cohort_counts(findings.cohort, task),
         "methods": f"{findings.methods} {methods.intervals(version('voxwise'))}",
@@ -117,7 +117,7 @@ def _headline(findings: Findings, split: str, main: Predictions) -> str:
         f"{'On an external test of' if findings.external else where} {len(main):,} {'synthetic ' * findings.synthetic}"
         f"cases from {main.table['patient'].nunique():,} patients, "
         + (
-            f"the labels did not differ enough, so {task.metric_names[task.main_metric]} is undefined."
+            f"the outcomes were all alike, so {task.metric_names[task.main_metric]} is undefined."
             if area["value"] is None
             else f"the model {task.achievement} of {with_interval(area)}."
         )

@@ -3,6 +3,7 @@
 Every metric is computed for many weightings of the cases at once; a resample is one weighting.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypedDict
 
@@ -60,8 +61,11 @@ def estimate(value: float, resampled: np.ndarray) -> Estimate:
 def with_interval(result: Estimate, signed: bool = False) -> str:
     if result["value"] is None:
         return "undefined"
-    # An error in the target's own unit may be far larger than a share.
+    # An error in the target's own unit may be far larger or smaller than a share.
     size = max(abs(end) for end in (result["value"], result["low"], result["high"]) if end is not None)
-    style = f"{'+' if signed else ''}.{0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3}f"
+    decimals = 0 if size >= 1000 else 1 if size >= 100 else 2 if size >= 10 else 3
+    if 1e-12 < size < 0.01 and not signed:
+        decimals = 2 - math.floor(math.log10(size))
+    style = f"{'+' if signed else ''}.{decimals}f"
     interval = "" if result["low"] is None else f" ({result['low']:{style}} to {result['high']:{style}})"
     return f"{result['value']:{style}}{interval}"

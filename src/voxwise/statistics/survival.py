@@ -42,8 +42,17 @@ class FollowUp:
         return np.where(np.isnan(low), self.survival(times), low), np.where(np.isnan(high), self.survival(times), high)
 
     def uncensored(self, times: ArrayLike) -> np.ndarray:
-        """The chance of still being followed, by the reverse Kaplan-Meier estimate."""
-        return FollowUp(self.time, ~self.event).survival(times)
+        """The chance of being followed until these times, by the reverse Kaplan-Meier estimate.
+
+        Where an event and a censoring share a time, as they do in whole months, the event came first.
+        """
+        ends = np.where(self.event, np.nextafter(self.time, -np.inf), self.time)
+        return FollowUp(ends, ~self.event).survival(np.nextafter(times, -np.inf))
+
+    def fates(self, horizon: float) -> tuple[np.ndarray, np.ndarray]:
+        """Which cases are known to have had the event by then, and which are known not to have."""
+        failed = self.event & (self.time <= horizon)
+        return failed, ~failed & (self.time >= horizon)
 
     def cumulative_hazard(self, times: ArrayLike, risk: np.ndarray | float = 0.0) -> np.ndarray:
         """Breslow's estimate for a case whose log hazard ratio is 0. With no risks it is Nelson and Aalen's."""
@@ -93,7 +102,7 @@ def survival_metrics(
     chance of being followed so long. Those chances are estimated once, from all of these cases.
     """
     time = follow_up.time
-    failed, survived = follow_up.event & (time <= horizon), time > horizon
+    failed, survived = follow_up.fates(horizon)
     stands_for = np.nan_to_num(ratio(1.0 * (failed | survived), follow_up.uncensored(np.minimum(time, horizon))))
     harrell, uno = concordance(follow_up, risk, weights, np.stack([np.ones(len(time)), failed * stands_for**2]))
     weighted, total = weights * stands_for, weights.sum(axis=1)

@@ -13,6 +13,10 @@ from voxwise.tasks.numbers import read_numbers, spelled
 
 _EVENT = r"1|y|yes|t|true|event|dead|died|death|deceased|dod|(progress|recurr|relaps)(ed|ion|ence|e)"
 _NO_EVENT = rf"0|n|no|f|false|censored|alive|living|ned|awd|lost( to follow.?up)?|(no|not) ({_EVENT})|\w+[ -]?free"
+_YES_OR_NO = r"[01ynft]|yes|no|true|false"
+_OPPOSITE = re.compile(
+    r"(?i)^(?!.*(dead|died|death))(.*[\W_])?(cens(or\w*)?|alive|living|survived|survivor)([\W_]|$)|free$"
+)
 
 
 def read_follow_up(cells: TargetCells) -> Labels:
@@ -23,6 +27,12 @@ def read_follow_up(cells: TargetCells) -> Labels:
     if {label_key(cell) for cell in events.values() if not is_blank(cell)} == {"1", "2"}:
         raise InputError(
             f"{cells.table}: the events are 1 and 2, and either could mean the event. Write 1 for it, and 0 for none."
+        )
+    heading = cells.headings["event"]
+    if _OPPOSITE.search(heading) and any(re.fullmatch(_YES_OR_NO, label_key(cell)) for cell in events.values()):
+        raise InputError(
+            f"{cells.table}: in a column named '{heading}', 1 or yes may mean that there was no event. "
+            "Give a column such as 'died' in which it means the event, or write dead and alive."
         )
     by_row, left_out, faults = {}, {}, dict(times.faults)
     for row, cell in events.items():
@@ -36,7 +46,7 @@ def read_follow_up(cells: TargetCells) -> Labels:
             faults[row] = f"its event is '{cell}'. Write 1 or 0, yes or no, dead or alive."
         else:
             by_row[row] = spelled(times.values[row]) + ("" if event else "+")
-    return Labels(by_row, left_out, faults, unit=times.unit)
+    return Labels(by_row, left_out, faults, roles=("time", "event"), unit=times.unit)
 
 
 def read_event(cell: str) -> bool | None:

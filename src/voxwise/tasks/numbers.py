@@ -8,7 +8,12 @@ from voxwise.core.cells import decimal_mark, is_blank, is_date, quoted, read_qua
 from voxwise.core.errors import InputError
 
 _IN_BRACKETS = re.compile(r"(.*?)\s*[(\[]\s*(?:in )?([^()\[\]]+?)\s*[)\]]")
-_TIME_UNIT = re.compile(r"(?:^|[\W_])(days?|weeks?|months?|years?|yrs)(?:$|[\W_])")
+_TIME_UNITS = r"days?|weeks?|months?|years?|yrs"
+# As in `os_months` and `days_to_death`, but not after a number, as in `EF at 6 months`.
+_NAMES_A_TIME = re.compile(rf"(?:^|[^\W\d_][\W_]+)({_TIME_UNITS})$|^(days|months|years)[\W_]+(?:to|from|since)[\W_]")
+_UNIT = re.compile(
+    rf"{_TIME_UNITS}|%|(?:[kmµμncdp]?(?:m|l|g|s|gy|mol|bq|hg|u)|hu|suv\w*|cc|h|min|d|w|y|yr|mo|mmhg|lbs?)[23]?(?: ?/.+)?"
+)
 _NO_ONE_NUMBER = re.compile(r"^[<>≤≥]|\d ?- ?\d|\+$")
 
 
@@ -47,11 +52,13 @@ def read_numbers(cells: Mapping[int, str], heading: str, table: str) -> Numbers:
 
 
 def _name_and_unit(heading: str) -> tuple[str, str]:
+    """What stands in brackets may be no unit, as in `PSA (baseline)`."""
     found = _IN_BRACKETS.fullmatch(heading.strip())
-    name, unit = found.groups() if found else (heading, "")
-    if time := _TIME_UNIT.search(unit.casefold() or name.casefold()):
-        return name, unit_name(time[1])
-    return name or heading, unit_name(unit)
+    if found and _UNIT.fullmatch(tidy(found[2])):
+        name = unit_name(tidy(found[2]))
+        return found[1] or heading, name if re.fullmatch(_TIME_UNITS, name) else found[2]
+    time = _NAMES_A_TIME.search(tidy(heading))
+    return heading, unit_name(time[1] or time[2]) if time else ""
 
 
 def spelled(value: float) -> str:

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from voxwise.core.arrays import Array, constant_like, library_of
-from voxwise.core.cells import read_stage
+from voxwise.core.cells import is_blank, read_stage
 from voxwise.core.cohort import Case, Cohort
 from voxwise.core.errors import InputError, some
 from voxwise.core.labels import Labels, TargetCells, is_number, read_classes
@@ -24,7 +24,20 @@ from voxwise.tasks.quantity import gaussian_loss
 from voxwise.tasks.response import Gaussian
 from voxwise.tasks.task import Chart, Words, learning_labels, refuse_horizon, refuse_operating_point
 
+_MOST_GRADES = 20
 _USUAL_SLOPE = 2.0  # in log odds for a standard deviation of the grade, where no held-out case says otherwise
+
+
+def read_grades(cells: TargetCells) -> Labels:
+    """`NA`, and a grade such as `GX` that was not assessed, are blanks."""
+
+    def known(cell: str) -> str:
+        return "" if is_blank(cell) or ((stage := read_stage(cell)) and math.isnan(stage.value)) else cell
+
+    labels = cells.column("label")
+    return read_classes(
+        cells if cells.groups else replace(cells, rows={row: {"label": known(own)} for row, own in labels.items()})
+    )
 
 
 class ProportionalOdds(Calibration):
@@ -87,16 +100,21 @@ class Grading(NamedLabels, frozen=True):
 
     @staticmethod
     def read(cells: TargetCells, /) -> Labels:
-        labels = read_classes(cells)
+        labels = read_grades(cells)
+        if len(labels.classes) > _MOST_GRADES and not cells.groups:
+            raise InputError(f"{cells.table} has {len(labels.classes)} grades. For a number, give --task continuous.")
         if cells.groups or all(map(is_number, labels.classes)):
             return labels
-        places = {name: stage.value for name in labels.classes if (stage := read_stage(name)) and stage.value >= 0}
+        places = {name: stage.value for name in labels.classes if (stage := read_stage(name))}
         if len(set(places.values())) < len(labels.classes):
             raise InputError(
                 f"The order of the grades {some(labels.classes)} is not known. "
                 "List them from the lowest to the highest, as in --classes poor,fair,good."
             )
         return replace(labels, classes=tuple(sorted(places, key=places.__getitem__)))
+
+    def read_new(self, cells: TargetCells, /) -> Labels:
+        return read_grades(cells)
 
     @classmethod
     def of(cls, cohort: Cohort, cases: Sequence[Case], request: Decision) -> Self:
@@ -105,7 +123,13 @@ class Grading(NamedLabels, frozen=True):
         classes = present_classes(cohort, cases)
         grades = [classes.index(label) for label in learning_labels(cases)]
         mean, deviation = float(np.mean(grades)), float(np.std(grades)) or 1.0
-        return cls(classes=classes, mean=mean, deviation=deviation, keeps_shares=request.threshold == "prevalence")
+        return cls(
+            classes=classes,
+            mean=mean,
+            deviation=deviation,
+            keeps_shares=request.threshold == "prevalence",
+            headings=cohort.headings,
+        )
 
     def announcement(self) -> str:
         return f"The grades run {' < '.join(self.classes)} (set with --classes)."

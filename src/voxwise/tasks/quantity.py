@@ -83,7 +83,9 @@ class Regression(Task, frozen=True):
                 else "no labelled case"
             )
             raise InputError(f"{cohort.name} has {found}, so there is nothing to predict.")
-        return cls(name=cohort.quantity, unit=cohort.unit, mean=values.mean(), deviation=values.std())
+        return cls(
+            name=cohort.quantity, unit=cohort.unit, mean=values.mean(), deviation=values.std(), headings=cohort.headings
+        )
 
     def for_test(self, cohort: Cohort) -> Cohort:
         check_same_unit(self.unit, cohort.unit, cohort.name)
@@ -115,16 +117,20 @@ class Regression(Task, frozen=True):
         return Gaussian((targets[:, None] - self.mean) / self.deviation)
 
     def loss(self, outputs: np.ndarray, targets: np.ndarray, training_targets: np.ndarray) -> float:
-        return gaussian_loss(outputs[:, 0], (targets - self.mean) / self.deviation)[0]
+        return self._fit(outputs, targets, training_targets.mean())[0]
 
     def calibrate(self, outputs: np.ndarray, targets: np.ndarray, training_targets: np.ndarray) -> Line:
         """The interval is conformal (Lei et al., 2018): it reaches as far as that share of the held-out errors did."""
-        slope, errors = self.deviation, np.abs(training_targets - self.mean)
-        if len(targets):
-            slope *= gaussian_loss(outputs[:, 0], (targets - self.mean) / self.deviation)[1]
-            errors = np.abs(targets - self.mean - slope * outputs[:, 0])
-        rank = min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors))
-        return Line(mean=self.mean, slope=slope, reach=np.sort(errors)[rank - 1])
+        usual = training_targets.mean()
+        slope = self._fit(outputs, targets, usual)[1] if len(targets) else 1.0
+        line = Line(mean=usual + slope * (self.mean - usual), slope=slope * self.deviation, reach=0)
+        errors = np.abs(targets - line.numbers(outputs)[:, 0] if len(targets) else training_targets - usual)
+        line.reach = float(np.sort(errors)[min(math.ceil(COVERAGE * (len(errors) + 1)), len(errors)) - 1])
+        return line
+
+    def _fit(self, outputs: np.ndarray, targets: np.ndarray, usual: float) -> tuple[float, float]:
+        """The slope turns about the training mean `usual`, since `self.mean` knows the cases being scored."""
+        return gaussian_loss(outputs[:, 0] - (usual - self.mean) / self.deviation, (targets - usual) / self.deviation)
 
     @property
     def columns(self) -> list[str]:

@@ -39,6 +39,10 @@ class ProportionalHazards(Calibration):
     def gain(self) -> float:
         return self.slope
 
+    @property
+    def usual(self) -> np.ndarray:
+        return np.array([self.cut / self.slope])
+
     def numbers(self, outputs: Array) -> Array:
         xp, risk = library_of(outputs), self.slope * outputs
         return xp.concat([risk, xp.exp(-self.hazard * xp.exp(risk))], axis=-1)
@@ -75,8 +79,10 @@ class Survival(Task, frozen=True):
             raise InputError(
                 f"In {cohort.name} no case was followed beyond the first event, so nothing can be ordered."
             )
-        task = cls(horizon=request.horizon or _usual_horizon(own, cohort.unit), unit=cohort.unit)
-        if not first <= task.horizon < last:
+        task = cls(
+            horizon=request.horizon or _usual_horizon(own, cohort.unit), unit=cohort.unit, headings=cohort.headings
+        )
+        if not first <= task.horizon <= last:
             raise InputError(
                 f"--horizon {task.horizon:g} must lie between the first event, at {first:g}, and the longest "
                 f"follow-up, at {last:g}. It is in the unit of --time."
@@ -114,7 +120,7 @@ class Survival(Task, frozen=True):
 
     def groupings(self, labels: Sequence[str]) -> list[list[str]]:
         own, when = follow_up_of(labels), self._time(self.horizon)
-        fates = np.select([own.time > self.horizon, own.event], [f"event-free at {when}", f"event by {when}"], "")
+        fates = np.select(own.fates(self.horizon), [f"event by {when}", f"event-free at {when}"], "")
         return [fates.tolist(), np.where(own.event, "event", "no event").tolist()]
 
     def lacking(self, targets: np.ndarray) -> str:
@@ -132,7 +138,7 @@ class Survival(Task, frozen=True):
 
     def calibrate(self, outputs: np.ndarray, targets: np.ndarray, training_targets: np.ndarray) -> ProportionalHazards:
         own = _follow_up(targets)
-        if not (own.event & (own.time <= self.horizon)).any():
+        if not own.fates(self.horizon)[0].any():
             hazard = _follow_up(training_targets).cumulative_hazard(self.horizon)
             return ProportionalHazards(slope=1, hazard=float(hazard), cut=0)
         slope = _best_slope(outputs, own)[1]
@@ -201,9 +207,12 @@ class Survival(Task, frozen=True):
         }
 
     def methods(self, splits: set[str]) -> str:
+        fitted = (
+            "the median risk of the cases on which that model was fitted" if {"cv", "val"} & splits else "a risk of 0"
+        )
         return (
             f"Survival to {self._time(self.horizon)} came from Breslow's baseline hazard, and risk groups were cut at "
-            "the median risk of the cases on which that model was fitted. Uno's C (truncated at that horizon), the "
+            f"{fitted}. Uno's C (truncated at that horizon), the "
             "cumulative/dynamic AUC and the Brier score were weighted by the inverse probability of censoring. "
             "Kaplan-Meier curves, the log-rank test and the hazard ratio (with Wald's interval) took each patient "
             "once, by their riskiest lesion."
@@ -211,7 +220,7 @@ class Survival(Task, frozen=True):
 
     def errors(self, predictions: Predictions) -> np.ndarray:
         time, event, stated = predictions.table[["time", "event", "survival"]].to_numpy(float).T
-        return np.where(time > self.horizon, 1 - stated, event * stated)
+        return np.select(FollowUp(time, event > 0).fates(self.horizon), [stated, 1 - stated])
 
 
 def _follow_up(targets: np.ndarray) -> FollowUp:

@@ -53,6 +53,7 @@ class Task(BaseModel, ABC, frozen=True):
     named_labels: ClassVar[bool] = False  # whether labels are names, which is all that an archive has
 
     classes: tuple[str, ...] = ()
+    headings: dict[str, str] = {}  # by role, the columns in which a new table is expected to have the target
 
     # Reading
 
@@ -78,7 +79,7 @@ class Task(BaseModel, ABC, frozen=True):
 
     def same_target(self, other: "Task") -> bool:
         """Whether a head that learned the one would serve the other."""
-        return type(self) is type(other) and self.output_columns == other.output_columns and self.words == other.words
+        return type(self) is type(other) and self.classes == other.classes and self.words == other.words
 
     def label_columns(self, labels: Sequence[str]) -> dict[str, np.ndarray]:
         """What predictions.csv says of the truth beside the label itself."""
@@ -163,7 +164,7 @@ class Task(BaseModel, ABC, frozen=True):
     def question(self, outputs: np.ndarray, calibration: Any, target: str | None) -> Question:
         """For one case. Without a `target`, it is the side of the average on which the case was put."""
         sides = ["higher", "lower"]
-        side = sides[bool(outputs[0] < 0)] if target is None else target.casefold()
+        side = sides[bool(outputs[0] < calibration.usual[0])] if target is None else target.casefold()
         if side not in sides:
             raise InputError(
                 f"This model's evidence is for a higher or a lower {self.words.answer}. Give --class higher or lower."

@@ -69,7 +69,8 @@ def cross_fit(outputs: Mapping[str, np.ndarray], targets: np.ndarray, splits: Sp
     """A fold's cases are scored by a blend and a calibration that were fitted on the other folds.
 
     The model's own are fitted on all folds or, without folds, on the val rows. They score the test rows.
-    Weights could flatter the val rows that they were fitted on, so those are scored part by part as folds are.
+    Weights, and a single output's cuts and intervals, could flatter the val rows that they were fitted on, so those
+    are scored part by part as folds are.
     """
 
     def fitted(tuning: np.ndarray, training: np.ndarray) -> Blend:
@@ -80,7 +81,7 @@ def cross_fit(outputs: Mapping[str, np.ndarray], targets: np.ndarray, splits: Sp
     parts = []
     for own in (splits.fold == fold for fold in np.unique(splits.fold[cv])):
         parts.append((own, fitted(cv & ~own, cv & ~own)))
-    for rows in splits.val_parts if len(outputs) > 1 else ():
+    for rows in splits.val_parts if len(outputs) > 1 or task.outputs == 1 else ():
         own = np.isin(np.arange(len(val)), rows)
         parts.append((own, fitted(val & ~own, training)))
     parts.append((~np.any([np.zeros_like(val), *(own for own, _ in parts)], axis=0), final))

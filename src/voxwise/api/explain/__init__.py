@@ -10,7 +10,7 @@ import pandas as pd
 from voxwise.api.explain.maps import Explained, map_files, write_maps, write_picture
 from voxwise.api.outputs import check_outputs, reading
 from voxwise.api.predict import Model, load
-from voxwise.core.cohort import Case
+from voxwise.core.cohort import Case, Cohort
 from voxwise.core.errors import InputError, Problem, some
 from voxwise.core.files import file_names
 from voxwise.core.progress import say
@@ -22,6 +22,7 @@ from voxwise.explanations.methods import DEFAULT_METHOD, METHODS, Method
 from voxwise.explanations.phases import apsm_weights, outputs_without_each_phase
 from voxwise.identity.overlap import NO_FOLD
 from voxwise.io.text import write_csv
+from voxwise.tasks.task import Task
 
 _TABLE, _REASONS, _PICTURE = "explanations.csv", "reasons.csv", "heat-map.png"
 _REASON_COLUMNS = ["case", "expert", "feature", "value", "effect", "words"]
@@ -53,7 +54,7 @@ def explain(
     model, out, options = load(run, device), Path(out), Columns.checked(**columns)
     rival = load(against, device) if against else None
     _check_classes(model, rival, target)
-    cohort = model.cohort(data, options)
+    cohort = _with_truth(model.cohort(data, options), model.ensemble.task)
     theirs = rival.cohort(data, options) if rival else cohort
     names = file_names((case.name for case in cohort.cases), [_TABLE, _REASONS])
     folders = {case: out / name for case, name in names.items()}
@@ -87,6 +88,15 @@ def explain(
     return table
 
 
+def _with_truth(cohort: Cohort, task: Task) -> Cohort:
+    """Labels only title the pictures, so one that is not in the model's terms is dropped."""
+    try:
+        known = {case.name: case.label for case in task.for_test(cohort).cases}
+    except InputError:
+        known = {}
+    return replace(cohort, cases=tuple(replace(case, label=known.get(case.name, "")) for case in cohort.cases))
+
+
 def _in_words(item: Explained) -> str:
     task, explanation = item.model.ensemble.task, item.explanation
     evidence = task.evidence_in_words(explanation.question.explained, explanation.question.rival)
@@ -97,6 +107,7 @@ def _in_words(item: Explained) -> str:
         f"Shares of the evidence for {evidence}: {shares}.",
     ]
     lines += [f"  {'for' if own.effect > 0 else 'against':8}{own.words}" for own in explanation.reasons]
+    lines += [f"Unlike the training data: {item.row['unusual']}."] if item.row["unusual"] else []
     return "\n".join(lines)
 
 

@@ -118,7 +118,7 @@ def _triptychs(
         plain
         if np.isnan(change)
         else replace(
-            plain, caption=f"{plain.caption}; without it, {own.model.ensemble.task.words.answer} {change:+.2f}"
+            plain, caption=f"{plain.caption}; without it, {own.model.ensemble.task.words.answer} {change:+.2g}"
         )
     )
     for item in filter(None, (own, other)):
