@@ -1,7 +1,7 @@
 """The papers' central claims on two real multi-phase cohorts: python benchmarks/claims.py RUNS DATA
 
 DATA is as for cohorts.py. The script runs whatever studies the folder RUNS lacks, and writes the tables into
-docs/claims.md. It takes about an hour and a half of one core with bf16.
+docs/claims.md. It takes about two core-hours with bf16.
 """
 
 import sys
@@ -18,7 +18,7 @@ from voxwise.reporting.study_table import intervals
 from voxwise.statistics.bootstrap import with_interval
 
 SETTINGS = {"acdc": {"mask_value": "all"}, "glioma": {}}
-ALONE, FOLDS = {"measurements": "none", "device": "cpu"}, 3
+ALONE = {"measurements": "none", "device": "cpu"}
 OTHER = {"acdc": "glioma", "glioma": "acdc"}
 # Each arm's settings, and the paper's own difference in AUC from its whole model.
 PARTS = {
@@ -37,12 +37,11 @@ ONE_PHASE = "CT -0.057 to -0.093"
 
 def study(runs, name, table, cohort, model, arms, **settings):
     (runs / f"{name}.toml").write_text(tomli_w.dumps({"arms": arms}))
-    settings |= SETTINGS[cohort] | ALONE | {"model": model, "folds": FOLDS}
+    settings |= SETTINGS[cohort] | ALONE | {"model": model}
     return voxwise.study(runs / f"{name}.toml", table, runs / name, **settings)
 
 
 def bare(runs, data, cohort, model):
-    """In the default folds."""
     out = runs / f"{cohort}-bare-{model}"
     if not (out / "report.html").is_file():
         voxwise.train(data / cohort / "cases.csv", out, model=model, **ALONE, **SETTINGS[cohort])

@@ -12,7 +12,8 @@ _TIME_UNITS = r"days?|weeks?|months?|years?|yrs"
 # As in `os_months` and `days_to_death`, but not after a number, as in `EF at 6 months`.
 _NAMES_A_TIME = re.compile(rf"(?:^|[^\W\d_][\W_]+)({_TIME_UNITS})$|^(days|months|years)[\W_]+(?:to|from|since)[\W_]")
 _UNIT = re.compile(
-    rf"{_TIME_UNITS}|%|(?:[kmµμncdp]?(?:m|l|g|s|gy|mol|bq|hg|u)|hu|suv\w*|cc|h|min|d|w|y|yr|mo|mmhg|lbs?)[23]?(?: ?/.+)?"
+    rf"{_TIME_UNITS}|%|"
+    r"(?:[kmµμncdp]?(?:m|l|g|s|gy|mol|bq|u)|hu|suv\w*|cc|h|min|d|w|y|yr|mo|mmhg|lbs?)[23]?(?: ?/.+)?"
 )
 _NO_ONE_NUMBER = re.compile(r"^[<>≤≥]|\d ?- ?\d|\+$")
 

@@ -160,9 +160,7 @@ class Survival(Task, frozen=True):
         return table.assign(risk_group=np.where(table["risk"] > calibration.cut, "high", "low"))
 
     def answer_in_words(self, row: Any, calibration: Any = None) -> str:
-        return (
-            f"{row['risk_group']} risk, with a {row['survival']:.0%} chance of no event in {self._time(self.horizon)}"
-        )
+        return f"{row['risk_group']} risk, with {row['survival']:.0%} expected event-free at {self._time(self.horizon)}"
 
     def rule_in_words(self, calibration: ProportionalHazards) -> str:
         return (
