@@ -31,5 +31,5 @@ def bland_altman(true: np.ndarray, predicted: np.ndarray) -> str:
     for (level,), line in zip(levels, ("--", "-", "--"), strict=True):
         if np.isfinite(level):
             axes.axhline(level, color=GREY, linewidth=0.8, linestyle=line)
-            axes.text(1, level, f" {level:.3g}", transform=axes.get_yaxis_transform(), va="center", size=8)
+            axes.text(1, level, f"   {level:+.3g}", transform=axes.get_yaxis_transform(), va="center", size=8)
     return as_svg(axes)
