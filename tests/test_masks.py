@@ -214,7 +214,7 @@ def test_slicer_segments_are_listed_by_name(scan, tmp_path):
     lesion = lesion_of(scan, mask, "Liver, Mass, left,Absent")
     assert_at(lesion.mask, *measured(BLOCK | (distance() < 9), AFFINE))
     assert_at(lesion.segments["mass, left"], *measured(BLOCK, AFFINE))
-    assert_at(lesion.segments["Liver"], *measured(distance() < 9, AFFINE))
+    assert_at(lesion.segments["liver"], *measured(distance() < 9, AFFINE))
 
 
 def test_every_focus_is_kept_but_not_a_far_speck(tmp_path):
