@@ -12,7 +12,8 @@ from voxwise.io.table import read_table
 
 
 @pytest.mark.parametrize("name", ["auto", "sdr-former", "cdtransformer"])
-def test_onnxruntime_gives_the_probabilities_that_predict_does(tmp_path, name):
+def test_onnxruntime_gives_the_probabilities_that_predict_does(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("voxwise.nets.cdtransformer.BLOCKS", (1, 1, 1, 1))  # its blocks are alike, and slow to trace
     table = write_cohort(tmp_path, patients=5)
     settings = QUICK | {
         "model": name,
